@@ -25,7 +25,7 @@ if sanitizers := os.environ.get("GPUISO_SANITIZE"):
 # Each file of the C core is linked once, into the module that wraps it.
 CORE_SOURCES = {"registry": ["csrc/core/registry.c"], "heap": ["csrc/core/heap.c"]}
 # Cython's error paths make `cdef inline` functions look too large for the compiler to inline.
-HOT_FLAGS = {"launch": ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]}
+HOT_FLAGS = {"launcher": ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]}
 
 
 def files(folder: str, pattern: str) -> list[str]:
@@ -35,7 +35,7 @@ def files(folder: str, pattern: str) -> list[str]:
 def native_module(source: str) -> Extension:
     name = Path(source).stem
     return Extension(
-        f"gpuiso._native.{name}",
+        ".".join(Path(source).with_suffix("").parts),
         [source, *CORE_SOURCES.get(name, [])],
         include_dirs=["csrc"],
         depends=files("csrc/core", "*.h") + files("csrc/binding", "*.h"),

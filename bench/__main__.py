@@ -12,7 +12,8 @@ import sys
 import warnings
 from pathlib import Path
 
-from gpuiso import Runtime, _emulate
+from gpuiso import Runtime
+from gpuiso.cli import _emulate
 
 
 def main() -> int:

@@ -10,8 +10,8 @@ from cuda.pathfinder import find_nvidia_binary_utility
 from harness import ROOT, fuzz
 
 with atheris.instrument_imports(include=["gpuiso"]):
-    from gpuiso._binaries import ELF_MAGIC, FATBIN_MAGIC
-    from gpuiso._images import read_image
+    from gpuiso._images.binaries import ELF_MAGIC, FATBIN_MAGIC
+    from gpuiso._images.image import read_image
     from gpuiso.errors import CompileError
 
 PROGRAM_BITS = 1

@@ -6,8 +6,8 @@ import atheris
 from harness import KERNELS, fuzz
 
 with atheris.instrument_imports(include=["gpuiso"]):
-    from gpuiso._images import read_image
-    from gpuiso._params import MAX_PARAM_BYTES, check_signature, parse_signature
+    from gpuiso._base.params import MAX_PARAM_BYTES, check_signature, parse_signature
+    from gpuiso._images.image import read_image
     from gpuiso.errors import CompileError
 
 SIZES = {"float": (4, 8), "int": (1, 2, 4, 8), "pointer": (8,), "int_or_pointer": (8,)}

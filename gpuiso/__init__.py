@@ -1,10 +1,11 @@
 """Share an NVIDIA GPU among tenants, with owner-checked, low-latency kernel launches."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 try:
-    from gpuiso._native.arguments import Struct
+    from gpuiso._native.launch.arguments import Struct
 except ModuleNotFoundError as error:
     if not (error.name or "").startswith("gpuiso._native"):
         raise
@@ -14,15 +15,8 @@ except ModuleNotFoundError as error:
         "import gpuiso from another directory."
     ) from None
 
-from gpuiso._discovery import emulator_path
-from gpuiso._native.graph import Graph
-from gpuiso._native.kernel import KernelHandle, Module
-from gpuiso._native.launch import BoundLaunch, Launcher
-from gpuiso._native.memory import Buffer
-from gpuiso._native.stream import Event, Stream
-from gpuiso._params import Param
-from gpuiso._registries import KernelRegistry, MemoryRegistry
-from gpuiso._types import (
+from gpuiso._base.params import Param
+from gpuiso._base.types import (
     DeviceInfo,
     DeviceMemEntry,
     InstanceId,
@@ -33,6 +27,13 @@ from gpuiso._types import (
     TenantStats,
     WorkloadKind,
 )
+from gpuiso._native.buffers.buffer import Buffer
+from gpuiso._native.device.discovery import emulator_path
+from gpuiso._native.launch.graph import Graph
+from gpuiso._native.launch.kernel import KernelHandle, Module
+from gpuiso._native.launch.launcher import BoundLaunch, Launcher
+from gpuiso._native.tenant.stream import Event, Stream
+from gpuiso._registries import KernelRegistry, MemoryRegistry
 from gpuiso.errors import (
     ClosedError,
     CompileError,
@@ -53,9 +54,13 @@ from gpuiso.tenant import Tenant
 
 __version__ = "0.1.0"
 
+# Stored pickles of gpuiso's records and enumerations may name these modules.
+for _former in ("_measure", "_params", "_types"):
+    _sys.modules[f"gpuiso.{_former}"] = _sys.modules[__name__]
+
 # These load on first use, which keeps `import gpuiso` close to numpy's own time.
 _ON_DEMAND = {
-    "gpuiso._measure": ("Measurement", "Timing", "measure"),
+    "gpuiso.measuring": ("Measurement", "Timing", "measure"),
     "gpuiso.sandbox": ("Sandbox",),
     "gpuiso.streams": (
         "ActorHints",
@@ -70,7 +75,7 @@ _ON_DEMAND = {
 }
 
 if _typing.TYPE_CHECKING:
-    from gpuiso._measure import Measurement, Timing, measure
+    from gpuiso.measuring import Measurement, Timing, measure
     from gpuiso.sandbox import Sandbox
     from gpuiso.streams import (
         ActorHints,

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuiso._native.dlpack import ForeignTensor
-from gpuiso._native.exchange import refuse_if_isolated
-from gpuiso._native.memory import Buffer, adopt_memory
-from gpuiso._native.stream import Stream, borrow_stream, own_stream
+from gpuiso._native.buffers.buffer import Buffer, adopt_memory
+from gpuiso._native.buffers.dlpack import ForeignTensor
+from gpuiso._native.buffers.exchange import refuse_if_isolated
+from gpuiso._native.tenant.stream import Stream, borrow_stream, own_stream
 from gpuiso._parts import Parts
 from gpuiso.errors import UnsupportedError
 

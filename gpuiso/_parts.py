@@ -6,14 +6,14 @@ import threading
 import time
 from collections.abc import Callable
 
-from gpuiso import _chores, _log
-from gpuiso._native.context import Scope
-from gpuiso._native.heap import Budget, Heap
-from gpuiso._native.kernel import ModuleTable
-from gpuiso._native.registry import Registry
-from gpuiso._native.timeline import Timeline
-from gpuiso._options import TenantOptions, driver_priority
-from gpuiso._types import IsolationKind
+from gpuiso._base import chores, log
+from gpuiso._base.options import TenantOptions, driver_priority
+from gpuiso._base.types import IsolationKind
+from gpuiso._native.device.context import Scope
+from gpuiso._native.device.registry import Registry
+from gpuiso._native.launch.kernel import ModuleTable
+from gpuiso._native.memory.heap import Budget, Heap
+from gpuiso._native.streams.timeline import Timeline
 from gpuiso.errors import UnsupportedError
 
 _SECONDS_BETWEEN_TRIES = 0.01
@@ -72,10 +72,10 @@ class Parts:
 
     def __del__(self) -> None:
         if self.scope.keeper is self and not self.scope.device.driver.forked:
-            _chores.submit(self._close_abandoned)
+            chores.submit(self._close_abandoned)
 
     def _close_abandoned(self) -> None:
-        _log.info("closing %s, which was dropped while open", self.scope.who)
+        log.info("closing %s, which was dropped while open", self.scope.who)
         while True:
             try:
                 return self.close()

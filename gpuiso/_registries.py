@@ -6,12 +6,12 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from gpuiso._types import DeviceMemEntry
+from gpuiso._base.types import DeviceMemEntry
 from gpuiso.errors import InvalidHandleError
 
 if TYPE_CHECKING:
-    from gpuiso._native.kernel import KernelHandle
-    from gpuiso._native.memory import Buffer
+    from gpuiso._native.buffers.buffer import Buffer
+    from gpuiso._native.launch.kernel import KernelHandle
     from gpuiso.tenant import Tenant
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpuiso._options import check_type
+from gpuiso._base.options import check_type
 from gpuiso.runtime import Runtime
 from gpuiso.tenant import Tenant
 

@@ -8,16 +8,16 @@ import threading
 import weakref
 from functools import partial
 
-from gpuiso import _log
-from gpuiso._discovery import find_driver
-from gpuiso._native.context import Scope
-from gpuiso._native.heap import Budget
-from gpuiso._native.registry import Registry
-from gpuiso._options import TenantOptions, check_count, check_options
+from gpuiso._base import log
+from gpuiso._base.options import TenantOptions, check_count, check_options
+from gpuiso._base.sizes import parse_size
+from gpuiso._base.types import DeviceInfo, InstanceId, IsolationKind, Priority, RuntimeStats
+from gpuiso._native.device.context import Scope
+from gpuiso._native.device.discovery import find_driver
+from gpuiso._native.device.registry import Registry
+from gpuiso._native.memory.heap import Budget
 from gpuiso._parts import Parts
 from gpuiso._registries import KernelRegistry, MemoryRegistry
-from gpuiso._sizes import parse_size
-from gpuiso._types import DeviceInfo, InstanceId, IsolationKind, Priority, RuntimeStats
 from gpuiso.errors import ClosedError, InvalidHandleError
 from gpuiso.tenant import Tenant
 
@@ -60,7 +60,7 @@ def _strike_off(reference: weakref.ref[_Roster], scope: Scope) -> None:
                 return
             roster.past_launches += scope.launches
             roster.past_rejections += scope.rejections
-    _log.info("closed %s (id %d) after %d launches", scope.who, scope.owner, scope.launches)
+    log.info("closed %s (id %d) after %d launches", scope.who, scope.owner, scope.launches)
 
 
 class Runtime:
@@ -85,9 +85,7 @@ class Runtime:
         self._roster = _Roster()
         self._memory = MemoryRegistry(self._roster.open_tenant)
         self._kernels = KernelRegistry(self._roster.open_tenant)
-        _log.info(
-            "opened device %d (%s) with %s", ordinal, self.info.name, self._device.driver.path
-        )
+        log.info("opened device %d (%s) with %s", ordinal, self.info.name, self._device.driver.path)
 
     @property
     def info(self) -> DeviceInfo:
@@ -145,7 +143,7 @@ class Runtime:
         self._roster.check_open()
         self._device.driver.check_usable()
         tenant = self._open_tenant(str(name), options)
-        _log.info(
+        log.info(
             "created tenant %r (id %d): %s, %s context, memory limit %s",
             name,
             tenant.id,
@@ -211,7 +209,7 @@ class Runtime:
             except Exception as error:  # The others must still close.
                 failures.append(error)
         if not was_closed:
-            _log.info("closed the runtime of device %d", self._device.ordinal)
+            log.info("closed the runtime of device %d", self._device.ordinal)
         if failures:
             raise failures[0]
 

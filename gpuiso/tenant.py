@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from gpuiso import _adopt
-from gpuiso._arrays import layout
-from gpuiso._images import read_image
-from gpuiso._native import stream as streams
-from gpuiso._native.graph import Graph, new_graph
-from gpuiso._native.memory import Allocator, Buffer
-from gpuiso._native.pinned import pinned_array
-from gpuiso._options import TenantOptions, check_priority, driver_priority
+from gpuiso._base.arrays import layout
+from gpuiso._base.options import TenantOptions, check_priority, driver_priority
+from gpuiso._base.types import InstanceId, IsolationKind, Priority, TenantStats
+from gpuiso._images.image import read_image
+from gpuiso._native.buffers.buffer import Allocator, Buffer
+from gpuiso._native.buffers.pinned import pinned_array
+from gpuiso._native.launch.graph import Graph, new_graph
+from gpuiso._native.tenant import stream as streams
 from gpuiso._registries import no_such
-from gpuiso._types import InstanceId, IsolationKind, Priority, TenantStats
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
-    from gpuiso._files import Source
-    from gpuiso._native.kernel import KernelHandle, Module
-    from gpuiso._native.registry import Registry
-    from gpuiso._native.stream import Event, Stream
+    from gpuiso._base.files import Source
+    from gpuiso._native.device.registry import Registry
+    from gpuiso._native.launch.kernel import KernelHandle, Module
+    from gpuiso._native.tenant.stream import Event, Stream
     from gpuiso._parts import Parts
 
 
@@ -131,7 +131,7 @@ class Tenant(Allocator):
         self, cuda_source: Source, entry: str, *, options: Sequence[str] = ()
     ) -> KernelHandle:
         """Compiles CUDA C++ with NVRTC, and loads `entry`, which may be a template instance."""
-        from gpuiso._nvrtc import compile_cuda  # Only those who compile pay for this import.
+        from gpuiso._images.nvrtc import compile_cuda  # Only those who compile pay for this import.
 
         self._parts.scope.check_open()
         device = self._parts.scope.device

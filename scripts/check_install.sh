@@ -25,7 +25,7 @@ for extra in "$@"; do
 import sys
 
 import gpuiso
-from gpuiso._nvrtc import _header_options
+from gpuiso._images.nvrtc import _header_options
 
 outside = [option for option in _header_options() if sys.prefix not in option.decode()]
 assert not outside, f"the extra leans on this machine's toolkit: {outside}"

@@ -9,8 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 import gpuiso
-from gpuiso import _emulate
-from gpuiso.cli import _bench, _demo, _info
+from gpuiso.cli import _bench, _demo, _emulate, _info
 
 __all__ = ["main"]
 

@@ -9,9 +9,9 @@ import sys
 from typing import Any
 
 import gpuiso
-from gpuiso._discovery import find_driver
-from gpuiso._nvrtc import nvrtc_version
-from gpuiso._sizes import format_size
+from gpuiso._base.sizes import format_size
+from gpuiso._images.nvrtc import nvrtc_version
+from gpuiso._native.device.discovery import find_driver
 
 # Each feature is tried, by making a tenant that asks for it.
 _TRIALS: dict[str, dict[str, Any]] = {

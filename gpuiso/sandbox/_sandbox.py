@@ -13,8 +13,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar, cast
 
-from gpuiso import _log
-from gpuiso._discovery import driver_choice
+from gpuiso._base import log
+from gpuiso._native.device.discovery import driver_choice
 from gpuiso.errors import ClosedError, UnsupportedError
 from gpuiso.sandbox import _worker
 from gpuiso.sandbox._messages import (
@@ -216,11 +216,11 @@ class Sandbox:
             raise TimeoutError(f"the sandbox's worker took over {_SECONDS_TO_START:g} s to start")
         if reply[0] == "unfit":
             raise unpack_error(*reply[1])
-        _log.info("started a sandbox worker on device %s", self._setup.device)
+        log.info("started a sandbox worker on device %s", self._setup.device)
         return list(reply[1])
 
     def _retire(self, *, gently: bool = False) -> None:
         process, self._process = self._process, None
         if process is not None:
             process.stop(gently=gently)
-            _log.info("stopped a sandbox worker on device %s", self._setup.device)
+            log.info("stopped a sandbox worker on device %s", self._setup.device)

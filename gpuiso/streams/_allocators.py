@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NoReturn
 
-from gpuiso._native.stream import Stream
-from gpuiso._options import check_count, check_priority, check_type
-from gpuiso._types import Priority, WorkloadKind
+from gpuiso._base.options import check_count, check_priority, check_type
+from gpuiso._base.types import Priority, WorkloadKind
+from gpuiso._native.tenant.stream import Stream
 from gpuiso.errors import InvalidHandleError
 from gpuiso.tenant import Tenant
 

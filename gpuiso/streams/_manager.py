@@ -8,15 +8,15 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gpuiso._options import check_count, check_priority, check_type
-from gpuiso._types import Priority
+from gpuiso._base.options import check_count, check_priority, check_type
+from gpuiso._base.types import Priority
 from gpuiso.errors import ClosedError, InvalidHandleError, StreamFullError
 from gpuiso.streams._operations import CudaOperation
 from gpuiso.tenant import Tenant
 
 if TYPE_CHECKING:
-    from gpuiso._native.lane import Marker
-    from gpuiso._native.stream import Stream
+    from gpuiso._native.streams.lane import Marker
+    from gpuiso._native.tenant.stream import Stream
 
 _ids = itertools.count(1)  # One series, so that no manager takes another's id for its own.
 

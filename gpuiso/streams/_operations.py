@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from gpuiso._native.launch import Launcher
-from gpuiso._native.memory import Buffer
-from gpuiso._native.stream import Event, Stream
-from gpuiso._options import check_type
+from gpuiso._base.options import check_type
+from gpuiso._native.buffers.buffer import Buffer
+from gpuiso._native.launch.launcher import Launcher
+from gpuiso._native.tenant.stream import Event, Stream
 
 
 class CudaOperation:

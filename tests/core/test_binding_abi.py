@@ -58,6 +58,6 @@ def test_types_and_layouts_match():
 
 
 def test_every_bound_symbol_is_used():
-    code = "".join(path.read_text() for path in (ROOT / "gpuiso/_native").glob("*.p[xy][dx]"))
+    code = "".join(path.read_text() for path in (ROOT / "gpuiso/_native").rglob("*.p[xy][dx]"))
     fields = re.findall(r"(?:\(X, |X\()(cu\w+)", (BINDING / "symbols.h").read_text())
     assert [field for field in fields if f"api.{field}" not in code] == []

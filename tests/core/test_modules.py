@@ -158,9 +158,10 @@ def untyped(runtime, monkeypatch):
     """An image that gives no types: a cubin, or where none can run, PTX that is read as one."""
     if not runtime.info.emulated:
         return assemble(ORDINARY.read_bytes(), "sm_{}{}".format(*runtime.info.compute_capability))
-    from gpuiso import _params, _ptx
+    from gpuiso._base.params import Entry
+    from gpuiso._ptx import signatures
 
-    monkeypatch.setattr(_ptx, "read_entries", lambda code: {"vec_add": _params.Entry()})
+    monkeypatch.setattr(signatures, "read_entries", lambda code: {"vec_add": Entry()})
     return ORDINARY
 
 

@@ -12,12 +12,12 @@ from bindings_client import ORDINARY, Client
 from packaging.version import Version
 from support.toolchain import cuda_headers
 
-from gpuiso import _emulate
+from gpuiso.cli import _emulate
 from gpuiso.testing import Emulator
 
 N = 1000
 A, B = np.arange(N, dtype=np.float32), np.linspace(0, 1, N, dtype=np.float32)
-RUN_COMMAND = "import sys; from gpuiso._emulate import run; sys.exit(run(sys.argv[1:]))"
+RUN_COMMAND = "import sys; from gpuiso.cli._emulate import run; sys.exit(run(sys.argv[1:]))"
 
 
 def add_with_bindings():

@@ -10,9 +10,9 @@ import pytest
 from support.kernels import KERNELS
 from support.toolchain import SAVED_FORMS, assemble, bundle
 
-from gpuiso import _files
-from gpuiso._images import read_image
-from gpuiso._params import Entry
+from gpuiso._base import files as _files
+from gpuiso._base.params import Entry
+from gpuiso._images.image import read_image
 from gpuiso.errors import CompileError
 
 pytestmark = pytest.mark.no_gpu

@@ -6,7 +6,7 @@ import pytest
 from support.kernels import KERNELS
 from support.toolchain import SAVED_FORMS, assemble
 
-from gpuiso._nvrtc import compile_cuda, nvrtc_version
+from gpuiso._images.nvrtc import compile_cuda, nvrtc_version
 from gpuiso.errors import CompileError, UnsupportedError
 
 pytestmark = pytest.mark.no_gpu
@@ -117,7 +117,7 @@ def test_misuse_names_the_cause(arguments, error, cause):
 
 
 def test_a_compiler_of_a_later_minor_version_offers_a_typed_cubin_first(monkeypatch):
-    monkeypatch.setattr("gpuiso._nvrtc._version", lambda _: (13, 2))
+    monkeypatch.setattr("gpuiso._images.nvrtc._version", lambda _: (13, 2))
     (cubin, ptx), name = build(driver=13000)
     assert (cubin.kind, ptx.kind) == ("cubin", "ptx")
     assert [param.kind for param in cubin.entries[name].params] == ["pointer", "float"]
@@ -126,7 +126,7 @@ def test_a_compiler_of_a_later_minor_version_offers_a_typed_cubin_first(monkeypa
 
 @pytest.mark.parametrize(("driver", "version"), [(12000, 8.0), (12060, 8.5), (12080, 8.7)])
 def test_a_compiler_of_a_later_major_version_offers_older_ptx_first(driver, version, monkeypatch):
-    monkeypatch.setattr("gpuiso._nvrtc._version", lambda _: (13, 0))
+    monkeypatch.setattr("gpuiso._images.nvrtc._version", lambda _: (13, 0))
     (ptx, cubin), _ = build(driver=driver)
     assert f".version {version}\n".encode() in ptx.data
     assert cubin.kind == "cubin"

@@ -3,9 +3,9 @@
 import pytest
 from support.kernels import KERNELS
 
-from gpuiso._images import read_image
-from gpuiso._nvrtc import compile_cuda
-from gpuiso._params import Entry, Param
+from gpuiso._base.params import Entry, Param
+from gpuiso._images.image import read_image
+from gpuiso._images.nvrtc import compile_cuda
 from gpuiso.errors import CompileError
 
 pytestmark = pytest.mark.no_gpu

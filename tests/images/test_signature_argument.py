@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 import pytest
 
-from gpuiso._params import Param, check_signature, parse_signature
+from gpuiso._base.params import Param, check_signature, parse_signature
 
 pytestmark = pytest.mark.no_gpu
 

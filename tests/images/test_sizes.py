@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuiso._sizes import format_size, parse_size
+from gpuiso._base.sizes import format_size, parse_size
 
 pytestmark = pytest.mark.no_gpu
 

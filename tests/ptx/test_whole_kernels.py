@@ -9,7 +9,7 @@ from support.peers import ON_HARDWARE
 from support.toolchain import run_tool
 
 from gpuiso import Runtime
-from gpuiso._nvrtc import compile_cuda
+from gpuiso._images.nvrtc import compile_cuda
 
 EVERY_CASE = [(file, name) for file in CASES for name in CASES[file]]
 # The threads' order decides where these put their results, or what padding holds.

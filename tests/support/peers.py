@@ -20,7 +20,7 @@ import subprocess
 import sys
 import traceback
 
-from gpuiso import _emulate
+from gpuiso.cli import _emulate
 from gpuiso.testing import Emulator
 
 ON_HARDWARE = os.environ.get("GPUISO_DRIVER") == "cuda"

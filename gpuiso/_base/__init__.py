@@ -1,0 +1,1 @@
+"""Plain values and their checks, with no tie to the driver."""

@@ -1,0 +1,88 @@
+"""Turns what a user calls an image into bytes that are safe to give the driver."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from gpuiso._base.files import Source, read_source, refusal, refuse_nul, to_utf8
+from gpuiso._base.params import Entry
+from gpuiso._images.binaries import ELF_MAGIC, FATBIN_MAGIC, cubin_entries, fatbin_members
+from gpuiso._ptx import signatures
+
+_CUDA_SOURCE = r"\b__(?:global|device|constant)__\b|#[ \t]*include\b"
+_NON_ASCII_TO_MARK = bytes(range(128)) + b"?" * 128
+
+
+class Image(NamedTuple):
+    """Code for the driver, and what could be read from it."""
+
+    data: bytes  # Exactly what goes to the driver.
+    kind: str  # "ptx", "cubin" or "fatbin".
+    size: int  # In bytes, as the user gave it.
+    entries: dict[str, Entry]
+    complete: bool  # Whether `entries` is known to list every kernel.
+
+
+def read_image(image: Source) -> Image:
+    """Read and check PTX, a cubin or a fatbin, given as text, as bytes or by its path."""
+    if isinstance(image, str) and image.startswith(("\x7fELF", "P\xedU\xba", "P\ufffdU\ufffd")):
+        raise ValueError("the image is a binary that was read as text; pass its bytes or its Path")
+    data = read_source(image, "the image")
+    if not data:
+        raise refusal("the image is empty")
+    start = data[: len(ELF_MAGIC)]  # Fewer bytes, where even the magic is cut short.
+    if ELF_MAGIC.startswith(start):
+        return Image(data, "cubin", len(data), cubin_entries(data), complete=True)
+    if FATBIN_MAGIC.startswith(start):
+        return _read_fatbin(data)
+    return _read_ptx(data)
+
+
+def _read_ptx(data: bytes) -> Image:
+    text = _to_ascii(data)
+    code = signatures.strip_comments(text.decode())
+    if not signatures.has_version(code):
+        if re.search(_CUDA_SOURCE, code):
+            raise ValueError(
+                "the image is CUDA C++ source, not PTX; pass it to tenant.compile(source, entry), "
+                "or compile it with nvcc -ptx"
+            )
+        if not code.strip():
+            raise refusal("the image is empty: it holds only blanks and comments")
+        raise refusal(
+            "the image is not PTX, which starts with a .version directive, nor a cubin or a "
+            f"fatbin; it starts with {data[:32]!r}"
+        )
+    refuse_nul(text, "the PTX")
+    return Image(text + b"\0", "ptx", len(data), signatures.read_entries(code), complete=True)
+
+
+def _to_ascii(ptx: bytes) -> bytes:
+    """The driver's compiler refuses any other character, even in a comment."""
+    return to_utf8(ptx).translate(_NON_ASCII_TO_MARK)
+
+
+def _read_fatbin(data: bytes) -> Image:
+    entries: dict[str, Entry] = {}
+    complete = True
+    for kind, member in fatbin_members(data):
+        if kind == "cubin":
+            found = cubin_entries(member)
+        elif kind == "ptx":
+            found = signatures.read_entries(signatures.strip_comments(_to_ascii(member).decode()))
+        else:
+            found, complete = {}, False
+        for name, entry in found.items():
+            entries[name] = _common_ground(entries[name], entry) if name in entries else entry
+    return Image(data, "fatbin", len(data), entries, complete)
+
+
+def _common_ground(first: Entry, second: Entry) -> Entry:
+    """The driver picks the member, so only launch bounds that hold for both can be enforced."""
+    limits = first.max_threads, second.max_threads
+    return Entry(
+        second.params if first.params is None else first.params,
+        first.required_block if first.required_block == second.required_block else None,
+        max(limits[0], limits[1]) if limits[0] and limits[1] else None,
+    )

@@ -1,0 +1,1 @@
+"""Buffers, copies, and memory that is shared with the host or other libraries."""

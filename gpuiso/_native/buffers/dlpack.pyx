@@ -1,0 +1,162 @@
+"""DLPack capsules, version 1 and legacy: making them, and taking them over."""
+
+cimport cython
+from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
+from cpython.pycapsule cimport (
+    PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName)
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+from ..host.interpreter cimport gi_interpreter_is_running
+
+import numpy as np
+
+
+cdef extern from "Python.h":
+    PyObject* raw_capsule_pointer "PyCapsule_GetPointer"(PyObject* capsule, const char* name)
+    bint raw_capsule_is_valid "PyCapsule_IsValid"(PyObject* capsule, const char* name)
+
+cdef struct Tensor:
+    void* data
+    int32_t device_type, device_id, ndim
+    uint8_t code, bits
+    uint16_t lanes
+    int64_t* shape
+    int64_t* strides
+    uint64_t byte_offset
+
+cdef struct Legacy:
+    Tensor tensor
+    void* context
+    void (*deleter)(Legacy*) noexcept nogil
+
+cdef struct Versioned:
+    uint32_t major, minor
+    void* context
+    void (*deleter)(Versioned*) noexcept nogil
+    uint64_t flags
+    Tensor tensor
+
+cdef uint64_t READ_ONLY = 1
+cdef int BFLOAT = 4
+cdef dict CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+cdef dict KINDS = {code: kind for kind, code in CODES.items()}
+
+
+cdef void let_go(void* keeper) noexcept with gil:
+    Py_DECREF(<object>keeper)
+
+
+cdef void delete_export(void* managed, void* keeper) noexcept nogil:
+    # A consumer may let go on any thread, even after the interpreter has ended.
+    if gi_interpreter_is_running():
+        let_go(keeper)
+        PyMem_RawFree(managed)
+
+
+cdef void delete_legacy(Legacy* managed) noexcept nogil:
+    delete_export(managed, managed.context)
+
+
+cdef void delete_versioned(Versioned* managed) noexcept nogil:
+    delete_export(managed, managed.context)
+
+
+cdef void delete_if_unused(PyObject* capsule) noexcept:
+    if raw_capsule_is_valid(capsule, "dltensor_versioned"):
+        delete_versioned(<Versioned*>raw_capsule_pointer(capsule, "dltensor_versioned"))
+    elif raw_capsule_is_valid(capsule, "dltensor"):
+        delete_legacy(<Legacy*>raw_capsule_pointer(capsule, "dltensor"))
+
+
+cdef object make_capsule(
+    keeper, size_t address, tuple shape, dtype, int device, bint versioned, bint read_only
+):
+    """Describes contiguous device memory. The consumer holds `keeper` until it lets go."""
+    code = BFLOAT if dtype.name == "bfloat16" else CODES.get(dtype.kind)
+    if code is None or dtype.char in "gG" or (code != BFLOAT and dtype.isbuiltin == 2):
+        raise BufferError(f"DLPack has no type for {dtype}")
+    if read_only and not versioned:
+        raise BufferError("a read-only buffer needs DLPack 1.0; pass max_version=(1, 0)")
+    cdef int ndim = len(shape), axis
+    cdef Tensor tensor = Tensor(
+        <void*>address, DL_CUDA, device, ndim, code, 8 * dtype.itemsize, 1, NULL, NULL, 0)
+    cdef void* managed = PyMem_RawMalloc(sizeof(Versioned) + 2 * ndim * sizeof(int64_t))
+    cdef int64_t stride = 1
+    if managed == NULL:
+        raise MemoryError
+    try:
+        tensor.shape = <int64_t*>(<Versioned*>managed + 1)
+        tensor.strides = tensor.shape + ndim
+        for axis in reversed(range(ndim)):
+            tensor.shape[axis], tensor.strides[axis] = shape[axis], stride
+            stride *= max(tensor.shape[axis], 1)
+        if versioned:
+            (<Versioned*>managed)[0] = Versioned(
+                1, 0, <void*>keeper, delete_versioned, READ_ONLY if read_only else 0, tensor)
+        else:
+            (<Legacy*>managed)[0] = Legacy(tensor, <void*>keeper, delete_legacy)
+        capsule = PyCapsule_New(
+            managed, <const char*>b"dltensor_versioned" if versioned else <const char*>b"dltensor",
+            <void (*)(object) noexcept>delete_if_unused)
+    except BaseException:
+        PyMem_RawFree(managed)
+        raise
+    Py_INCREF(keeper)
+    return capsule
+
+
+cdef object dtype_of(Tensor* tensor):
+    """Types that numpy lacks become opaque items of the same size."""
+    if tensor.bits * tensor.lanes % 8 or tensor.bits * tensor.lanes == 0:
+        raise ValueError(f"cannot adopt an array of {tensor.bits}-bit items")
+    size = tensor.bits * tensor.lanes // 8
+    try:
+        if tensor.lanes == 1 and tensor.code == BFLOAT:
+            return np.dtype("bfloat16")  # known to numpy once ml_dtypes has been imported
+        if tensor.lanes == 1 and tensor.code in KINDS:
+            return np.dtype(f"{KINDS[tensor.code]}{size}")
+    except TypeError:
+        pass
+    return np.dtype(f"V{size}")
+
+
+@cython.final
+cdef class ForeignTensor:
+    """A capsule's tensor, taken over: dropping this tells the producer."""
+
+    cdef Legacy* legacy
+    cdef Versioned* versioned
+    cdef readonly size_t address
+    cdef readonly tuple shape, strides, device
+    cdef readonly object dtype
+    cdef readonly bint read_only
+
+    def __init__(self, capsule):
+        cdef Tensor* tensor
+        if PyCapsule_IsValid(capsule, "dltensor_versioned"):
+            self.versioned = <Versioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
+            PyCapsule_SetName(capsule, "used_dltensor_versioned")
+            if self.versioned.major != 1:
+                raise BufferError(f"cannot read version {self.versioned.major} of DLPack")
+            tensor = &self.versioned.tensor
+            self.read_only = self.versioned.flags & READ_ONLY
+        elif PyCapsule_IsValid(capsule, "dltensor"):
+            self.legacy = <Legacy*>PyCapsule_GetPointer(capsule, "dltensor")
+            PyCapsule_SetName(capsule, "used_dltensor")
+            tensor = &self.legacy.tensor
+        else:
+            raise TypeError("__dlpack__ did not return an unused DLPack capsule")
+        self.address = <size_t>tensor.data + tensor.byte_offset
+        self.device = tensor.device_type, tensor.device_id
+        self.dtype = dtype_of(tensor)
+        self.shape = tuple([tensor.shape[axis] for axis in range(tensor.ndim)])
+        if tensor.strides != NULL:
+            self.strides = tuple([
+                tensor.strides[axis] * self.dtype.itemsize for axis in range(tensor.ndim)])
+
+    def __dealloc__(self):
+        if self.versioned != NULL and self.versioned.deleter != NULL:
+            self.versioned.deleter(self.versioned)
+        if self.legacy != NULL and self.legacy.deleter != NULL:
+            self.legacy.deleter(self.legacy)

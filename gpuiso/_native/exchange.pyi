@@ -1,8 +1,0 @@
-from typing import final
-
-from gpuiso._native.context import Scope
-
-def refuse_if_isolated(scope: Scope, action: str) -> None: ...
-
-@final
-class Export: ...

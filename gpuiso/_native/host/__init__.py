@@ -1,0 +1,1 @@
+"""The host's side: the C core, the interpreter, locks and threads."""

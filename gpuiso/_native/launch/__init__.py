@@ -1,0 +1,1 @@
+"""Kernels, their arguments, launches and graphs."""

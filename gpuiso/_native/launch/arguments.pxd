@@ -1,0 +1,92 @@
+cimport cython
+from cpython.object cimport PyObject, PyTypeObject
+from libc.math cimport isinf
+
+from ..host.core cimport unlikely
+from ..host.interpreter cimport gi_small_int
+from ..tenant.operand cimport Operand
+
+
+cdef extern from "Python.h":
+    bint is_exact_float "PyFloat_CheckExact"(PyObject* number)
+    double float_value "PyFloat_AS_DOUBLE"(PyObject* number)
+
+cdef enum Kind:
+    POINTER
+    INTEGER
+    FLOAT32
+    FLOAT64
+    INTEGER_OR_POINTER
+    BYTES
+    UNTYPED
+
+cdef struct Slot:
+    PyTypeObject* buffer_type  # NULL unless it takes a Buffer
+    Kind kind
+    unsigned int size, offset  # of its value in a frame
+    long long lowest, highest  # an empty range unless it takes an integer
+
+# A frame has three parts of Signature.part_bytes each: the values, a pointer to each, and the
+# buffers among them. Nearly every kernel gets the usual size, which the launch takes as a constant.
+cdef enum:
+    FRAME_PARTS = 3
+    USUAL_PART_BYTES = 256
+
+# A launch's arguments, laid out in a frame of the caller's memory.
+cdef struct Packed:
+    void** params
+    PyObject** buffers  # borrowed from the arguments
+    Py_ssize_t buffer_count
+
+
+@cython.final
+cdef class Signature:
+    cdef Slot* slots
+    cdef Py_ssize_t count
+    cdef size_t part_bytes
+    cdef str entry
+    cdef tuple params
+
+
+cdef Py_ssize_t convert(
+    Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers) except -1
+cdef int refuse_count(Signature signature, Py_ssize_t count) except -1
+
+
+cdef inline bint store_real(Slot* slot, double real, char* value) noexcept:
+    """False if the slot is not for a real number, or this one is beyond its range."""
+    if slot.kind == FLOAT32:
+        (<float*>value)[0] = <float>real
+        return not isinf(<float>real) or isinf(real)
+    (<double*>value)[0] = real
+    return slot.kind == FLOAT64
+
+
+cdef inline int pack(
+    Signature signature, PyObject** args, Py_ssize_t count, char* frame, size_t part_bytes,
+    Packed* packed,
+) except -1:
+    """Converting can run Python code, so the buffers are only listed here, and pinned later."""
+    cdef void** params = <void**>(frame + part_bytes)
+    cdef PyObject** buffers = <PyObject**>(frame + 2 * part_bytes)
+    cdef Slot* slot = signature.slots
+    cdef Py_ssize_t i, buffer_count = 0
+    cdef PyObject* arg
+    cdef long long integer
+    cdef char* value
+    if unlikely(count != signature.count):
+        refuse_count(signature, count)
+    for i in range(count):
+        arg = args[i]
+        if arg.ob_type == slot[i].buffer_type:
+            params[i] = &(<Operand>arg).address
+            buffers[buffer_count] = arg
+            buffer_count += 1
+            continue
+        params[i] = value = frame + slot[i].offset
+        if gi_small_int(arg, &integer) and slot[i].lowest <= integer <= slot[i].highest:
+            (<long long*>value)[0] = integer  # little-endian, so right at every width
+        elif unlikely(not (is_exact_float(arg) and store_real(&slot[i], float_value(arg), value))):
+            buffer_count += convert(signature, i, <object>arg, value, buffers + buffer_count)
+    packed.params, packed.buffers, packed.buffer_count = params, buffers, buffer_count
+    return 0

@@ -1,0 +1,35 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from .arguments cimport Signature
+from ..device.cuda cimport CUfunction
+from ..memory.heap cimport Heap
+from ..streams.timeline cimport Lease
+
+cdef struct Shape:
+    unsigned int grid[3]
+    unsigned int block[3]
+    unsigned int shared_bytes
+
+
+@cython.final
+cdef class Function:
+    cdef Heap heap
+    cdef CUfunction handle
+    cdef Signature signature
+    cdef Lease module
+    cdef unsigned int max_threads
+    cdef unsigned int required_block[3]  # zeros where any will do
+    cdef unsigned int shared_allowed, shared_limit
+    cdef object attributes
+
+    cdef int attribute(self, int attribute) except? -1
+    cdef int shape(self, PyObject* grid, PyObject* block, PyObject* shared, Shape* shape) except -1
+    cdef int read_dimensions(
+        self, str what, given, unsigned int* limits, unsigned int* dimensions) except -1
+    cdef int refuse_block(self, Shape* shape) except -1
+    cdef unsigned int allow_shared(self, shared_bytes) except? 0
+    cdef object refusal(self, str reason)
+
+
+cdef Function load_function(Heap heap, Lease module, CUfunction handle, str name, entry, signature)

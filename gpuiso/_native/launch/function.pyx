@@ -1,0 +1,177 @@
+"""A loaded kernel: its parameters, its limits, and the launch shapes that they allow."""
+
+cimport cython
+from cpython.number cimport PyIndex_Check, PyNumber_Index
+from libc.stdint cimport uint64_t
+
+from ..device cimport cuda
+from ..device.context cimport Scope
+from ..host.core cimport unlikely
+from ..device.cuda cimport CUresult
+from ..host.interpreter cimport gi_small_int, is_exact_tuple, tuple_items
+
+from gpuiso._base.params import Param, check_signature
+from gpuiso._base.sizes import format_size, parse_size
+from gpuiso._base.types import KernelAttributes
+from gpuiso.errors import LaunchConfigError, UnsupportedError
+
+
+cdef tuple params_from_driver(Scope scope, CUfunction handle):
+    """The sizes that the driver reports, or None where it is too old to."""
+    cdef size_t index, offset = 0, size = 0
+    cdef CUresult status
+    if scope.context.api.cuFuncGetParamInfo == NULL:
+        return None
+    params = []
+    while True:
+        index = len(params)
+        with nogil:
+            status = scope.context.api.cuFuncGetParamInfo(handle, index, &offset, &size)
+        if status == cuda.CUDA_ERROR_INVALID_VALUE:  # past the last one
+            return tuple(params)
+        scope.check(status, "cuFuncGetParamInfo")
+        params.append(Param(f"param_{index}", "untyped", size, offset))
+
+
+cdef Function load_function(Heap heap, Lease module, CUfunction handle, str name, entry, signature):
+    """`entry` is what the image says of the kernel, and `signature` what the user says, or None."""
+    cdef Scope scope = heap.scope
+    cdef Function function = Function.__new__(Function)
+    cdef CUresult status
+    function.heap, function.module, function.handle = heap, module, handle
+    if scope.context.api.cuFuncLoad != NULL:
+        # A lazy load at the first launch could stall every stream in the context.
+        with nogil:
+            status = scope.context.api.cuFuncLoad(handle)
+        scope.check(status, "cuFuncLoad")
+
+    params = params_from_driver(scope, handle) if entry.params is None else entry.params
+    if signature is not None:
+        if params is not None:
+            check_signature(signature, params, name)
+        params = signature
+    elif params is None:
+        raise UnsupportedError(
+            f"the image gives no parameters for kernel {name!r}, and drivers before 12.4 do not "
+            "report them. Pass signature=.")
+    function.signature = Signature(name, params)
+
+    function.max_threads = min(
+        scope.device.max_threads,
+        function.attribute(cuda.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+        entry.max_threads or scope.device.max_threads)
+    if entry.required_block:
+        function.required_block = entry.required_block
+    static_shared = function.attribute(cuda.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
+    function.shared_limit = max(scope.device.max_shared_bytes - static_shared, 0)
+    function.shared_allowed = function.attribute(
+        cuda.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+    function.attributes = KernelAttributes(
+        max_threads_per_block=function.max_threads,
+        registers=function.attribute(cuda.CU_FUNC_ATTRIBUTE_NUM_REGS),
+        static_shared_bytes=static_shared,
+        max_dynamic_shared_bytes=function.shared_limit,
+        const_bytes=function.attribute(cuda.CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES),
+        local_bytes=function.attribute(cuda.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES))
+    return function
+
+
+cdef inline bint read_plain_dimensions(
+    PyObject* given, unsigned int* limits, unsigned int* dimensions
+) noexcept:
+    """Reads a small int or a tuple of them, within the limits. False for anything else."""
+    cdef PyObject** items = &given
+    cdef Py_ssize_t count = 1, axis
+    cdef long long extent
+    if is_exact_tuple(given):
+        items, count = tuple_items(<object>given), len(<tuple>given)
+        if not 1 <= count <= 3:
+            return False
+    dimensions[1] = dimensions[2] = 1
+    for axis in range(count):
+        if not gi_small_int(items[axis], &extent) or not 1 <= extent <= limits[axis]:
+            return False
+        dimensions[axis] = <unsigned int>extent
+    return True
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Function:
+    cdef int attribute(self, int attribute) except? -1:
+        cdef int value = 0
+        cdef CUresult status
+        with nogil:
+            status = self.heap.scope.context.api.cuFuncGetAttribute(&value, attribute, self.handle)
+        self.heap.scope.check(status, "cuFuncGetAttribute")
+        return value
+
+    cdef int shape(self, PyObject* grid, PyObject* block, PyObject* shared, Shape* shape) except -1:
+        """Checks a launch's shape. `shared` may be NULL."""
+        cdef unsigned int* max_grid = self.heap.scope.device.max_grid
+        cdef unsigned int* max_block = self.heap.scope.device.max_block
+        cdef long long shared_bytes = 0
+        if unlikely(not read_plain_dimensions(grid, max_grid, shape.grid)):
+            self.read_dimensions("grid", <object>grid, max_grid, shape.grid)
+        if unlikely(not read_plain_dimensions(block, max_block, shape.block)):
+            self.read_dimensions("block", <object>block, max_block, shape.block)
+        if unlikely(<uint64_t>shape.block[0] * shape.block[1] * shape.block[2] > self.max_threads):
+            self.refuse_block(shape)
+        if self.required_block[0] and (
+                shape.block[0] != self.required_block[0] or shape.block[1] != self.required_block[1]
+                or shape.block[2] != self.required_block[2]):
+            self.refuse_block(shape)
+        if shared != NULL and not (
+                gi_small_int(shared, &shared_bytes) and 0 <= shared_bytes <= self.shared_allowed):
+            shared_bytes = self.allow_shared(<object>shared)
+        shape.shared_bytes = <unsigned int>shared_bytes
+        return 0
+
+    cdef int read_dimensions(
+        self, str what, given, unsigned int* limits, unsigned int* dimensions
+    ) except -1:
+        extents = list(given) if isinstance(given, (tuple, list)) else [given]
+        if not all([PyIndex_Check(extent) for extent in extents]):
+            raise TypeError(f"{what} must be an integer or a tuple of up to three, not {given!r}")
+        if not 1 <= len(extents) <= 3:
+            raise self.refusal(f"{what}={given!r}: it must have one to three dimensions")
+        for axis, extent in enumerate((extents + [1, 1])[:3]):
+            extent = PyNumber_Index(extent)
+            if not 1 <= extent <= limits[<int>axis]:
+                raise self.refusal(
+                    f"{what}={given!r}: on this device its {'xyz'[axis]} must be from 1 to "
+                    f"{limits[<int>axis]}")
+            dimensions[<int>axis] = extent
+        return 0
+
+    cdef int refuse_block(self, Shape* shape) except -1:
+        block = tuple(shape.block)
+        if self.required_block[0]:
+            raise self.refusal(
+                f"block={block}: it was compiled for block={tuple(self.required_block)} only")
+        raise self.refusal(
+            f"block={block}: that is {block[0] * block[1] * block[2]} threads, and the device, "
+            f"the kernel's registers and its launch bounds allow {self.max_threads}")
+
+    cdef unsigned int allow_shared(self, shared_bytes) except? 0:
+        cdef Scope scope = self.heap.scope
+        cdef CUresult status
+        size = parse_size(shared_bytes, "shared_bytes")
+        if size > self.shared_limit:
+            raise self.refusal(
+                f"{format_size(size)} of dynamic shared memory: beside its own, the device has "
+                f"room for {format_size(self.shared_limit)}")
+        if size > self.shared_allowed:
+            # Straight to the limit, so that no launcher can lower it under another.
+            with scope.visit():
+                with nogil:
+                    status = scope.context.api.cuFuncSetAttribute(
+                        self.handle, cuda.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                        self.shared_limit)
+                scope.check(status, "cuFuncSetAttribute")
+            self.shared_allowed = self.shared_limit
+        return size
+
+    cdef object refusal(self, str reason):
+        return LaunchConfigError(
+            f"{self.heap.scope.who} cannot launch kernel {self.signature.entry!r} with {reason}")

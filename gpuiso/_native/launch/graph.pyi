@@ -1,0 +1,18 @@
+from types import TracebackType
+from typing import final
+
+from gpuiso._native.memory.heap import Heap
+from gpuiso._native.tenant.stream import Stream
+
+def new_graph(heap: Heap) -> Graph: ...
+
+@final
+class Graph:
+    def launch(self, stream: Stream | None = None) -> None: ...
+    def __enter__(self) -> Graph: ...
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None: ...

@@ -1,0 +1,70 @@
+from collections.abc import Sequence
+from typing import SupportsIndex, TypeAlias, final
+
+from gpuiso._base.params import Param
+from gpuiso._base.types import InstanceId, KernelAttributes
+from gpuiso._images.image import Image
+from gpuiso._native.buffers.buffer import Buffer
+from gpuiso._native.launch.launcher import Launcher
+from gpuiso._native.memory.heap import Heap
+from gpuiso._native.tenant.stream import Stream
+
+_Extents: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+_Signature: TypeAlias = str | Sequence[object]
+
+@final
+class ModuleTable:
+    def __init__(self, heap: Heap, max_kernels: int) -> None: ...
+    def __len__(self) -> int: ...
+    def load_module(self, images: Sequence[Image]) -> Module: ...
+    def load_kernel(
+        self, images: Sequence[Image], entry: str, signature: _Signature | None
+    ) -> KernelHandle: ...
+    def close(self) -> None: ...
+
+@final
+class Module:
+    @property
+    def owner(self) -> InstanceId: ...
+    @property
+    def entries(self) -> tuple[str, ...]: ...
+    def kernel(self, entry: str, signature: _Signature | None = None) -> KernelHandle: ...
+    def symbol(self, name: str) -> Buffer: ...
+
+@final
+class KernelHandle:
+    @property
+    def id(self) -> int: ...
+    @property
+    def owner(self) -> InstanceId: ...
+    @property
+    def entry(self) -> str: ...
+    @property
+    def ptx_bytes_len(self) -> int: ...
+    @property
+    def params(self) -> tuple[Param, ...]: ...
+    @property
+    def attributes(self) -> KernelAttributes: ...
+    @property
+    def module(self) -> Module: ...
+    def configure(
+        self,
+        grid: _Extents,
+        block: _Extents,
+        *,
+        shared_bytes: SupportsIndex | str = 0,
+        stream: Stream | None = None,
+        hold_gil: bool = False,
+    ) -> Launcher: ...
+    def launch(
+        self,
+        /,
+        *args: object,
+        grid: _Extents,
+        block: _Extents,
+        shared_bytes: SupportsIndex | str = 0,
+        stream: Stream | None = None,
+    ) -> None: ...
+    def unload(self) -> None: ...
+    def __copy__(self) -> KernelHandle: ...
+    def __deepcopy__(self, memo: object) -> KernelHandle: ...

@@ -1,0 +1,1 @@
+"""A tenant's device memory, between the driver and its buffers."""

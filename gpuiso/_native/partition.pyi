@@ -1,7 +1,0 @@
-from typing import final
-
-from gpuiso._native.driver import Device
-
-@final
-class SmPool:
-    def __init__(self, device: Device) -> None: ...

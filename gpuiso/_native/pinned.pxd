@@ -1,4 +1,0 @@
-from .timeline cimport Timeline
-
-
-cdef int check_pinned(Timeline timeline, array) except -1

@@ -1,0 +1,1 @@
+"""Driver streams and events, and what waits for the work on them."""
