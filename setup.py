@@ -39,7 +39,7 @@ def native_module(source: str) -> Extension:
         [source, *CORE_SOURCES.get(name, [])],
         include_dirs=["csrc"],
         depends=files("csrc/core", "*.h") + files("csrc/binding", "*.h"),
-        # With the GIL to order them, pins need no locked instructions: see csrc/core/sync.h.
+        # With the GIL to order them, holds need no locked instructions: see csrc/core/sync.h.
         define_macros=[] if FREE_THREADED else [("GI_CALLERS_SERIALIZED", "1")],
         libraries=["dl", "pthread"] if name == "driver" else [],
         extra_compile_args=[*C_FLAGS, "-O2", "-fno-plt", *HOT_FLAGS.get(name, [])],

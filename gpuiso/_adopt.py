@@ -11,7 +11,7 @@ from gpuiso._native.buffers.buffer import Buffer, adopt_memory
 from gpuiso._native.buffers.dlpack import ForeignTensor
 from gpuiso._native.buffers.exchange import refuse_if_isolated
 from gpuiso._native.tenant.stream import Stream, borrow_stream, own_stream
-from gpuiso._parts import Parts
+from gpuiso._parts import TenantState
 from gpuiso.errors import UnsupportedError
 
 _DLPACK_DEVICE_MEMORY = (2, 13)  # CUDA, and CUDA managed
@@ -19,7 +19,7 @@ _LEGACY_STREAM = 1
 _PER_THREAD_STREAM = 2
 
 
-def adopt_array(parts: Parts, array: Any, stream: Stream | None) -> Buffer:
+def adopt_array(parts: TenantState, array: Any, stream: Stream | None) -> Buffer:
     """Borrows a device array's memory, for use from `stream` on."""
     refuse_if_isolated(parts.scope, "adopt an array")
     handle = own_stream(parts.timeline, stream)
@@ -37,7 +37,7 @@ def adopt_array(parts: Parts, array: Any, stream: Stream | None) -> Buffer:
     )
 
 
-def _adopt_dlpack(parts: Parts, array: Any, stream: Stream | None, consumer: int) -> Buffer:
+def _adopt_dlpack(parts: TenantState, array: Any, stream: Stream | None, consumer: int) -> Buffer:
     kind, ordinal = array.__dlpack_device__()
     if kind not in _DLPACK_DEVICE_MEMORY:
         raise TypeError(
@@ -68,7 +68,7 @@ def _adopt_dlpack(parts: Parts, array: Any, stream: Stream | None, consumer: int
 
 
 def _adopt_interface(
-    parts: Parts, array: Any, stream: Stream | None, interface: dict[str, Any]
+    parts: TenantState, array: Any, stream: Stream | None, interface: dict[str, Any]
 ) -> Buffer:
     try:
         shape, (address, read_only) = tuple(interface["shape"]), interface["data"]
@@ -110,7 +110,7 @@ def _check_contiguous(
         expected *= extent
 
 
-def adopt_stream(parts: Parts, stream: Any) -> Stream:
+def adopt_stream(parts: TenantState, stream: Any) -> Stream:
     """Borrows a stream, given as an object or a handle."""
     scope = parts.scope
     refuse_if_isolated(scope, "adopt a stream")

@@ -6,10 +6,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from gpuiso._base import chores, log
+from gpuiso._base import deferred, log
 from gpuiso._base.options import TenantOptions, driver_priority
 from gpuiso._base.types import IsolationKind
-from gpuiso._native.device.context import Scope
+from gpuiso._native.device.context import TenantContext
 from gpuiso._native.device.registry import Registry
 from gpuiso._native.launch.kernel import ModuleTable
 from gpuiso._native.memory.heap import Budget, Heap
@@ -19,7 +19,7 @@ from gpuiso.errors import UnsupportedError
 _SECONDS_BETWEEN_TRIES = 0.01
 
 
-class Parts:
+class TenantState:
     """Buffers, kernels and streams hold these parts, never the Tenant.
 
     The scope holds this object in turn. So if a tenant is never closed, this is collected once
@@ -29,7 +29,9 @@ class Parts:
     heap: Heap
     modules: ModuleTable
 
-    def __init__(self, scope: Scope, options: TenantOptions, on_closed: Callable[[], None]) -> None:
+    def __init__(
+        self, scope: TenantContext, options: TenantOptions, on_closed: Callable[[], None]
+    ) -> None:
         self.scope = scope
         self.timeline = Timeline(scope, options.max_in_flight)
         self._on_closed = on_closed
@@ -61,7 +63,7 @@ class Parts:
             return
         with self._lock:
             if self._closing_steps:
-                with self.scope.closing_visit():
+                with self.scope.closing_guard():
                     while self._closing_steps:
                         self._closing_steps[-1]()
                         self._closing_steps.pop()
@@ -72,7 +74,7 @@ class Parts:
 
     def __del__(self) -> None:
         if self.scope.keeper is self and not self.scope.device.driver.forked:
-            chores.submit(self._close_abandoned)
+            deferred.submit(self._close_abandoned)
 
     def _close_abandoned(self) -> None:
         log.info("closing %s, which was dropped while open", self.scope.who)

@@ -12,11 +12,11 @@ from gpuiso._base import log
 from gpuiso._base.options import TenantOptions, check_count, check_options
 from gpuiso._base.sizes import parse_size
 from gpuiso._base.types import DeviceInfo, InstanceId, IsolationKind, Priority, RuntimeStats
-from gpuiso._native.device.context import Scope
+from gpuiso._native.device.context import TenantContext
 from gpuiso._native.device.discovery import find_driver
 from gpuiso._native.device.registry import Registry
 from gpuiso._native.memory.heap import Budget
-from gpuiso._parts import Parts
+from gpuiso._parts import TenantState
 from gpuiso._registries import KernelRegistry, MemoryRegistry
 from gpuiso.errors import ClosedError, InvalidHandleError
 from gpuiso.tenant import Tenant
@@ -52,7 +52,7 @@ class _Roster:
             return tenant_id
 
 
-def _strike_off(reference: weakref.ref[_Roster], scope: Scope) -> None:
+def _strike_off(reference: weakref.ref[_Roster], scope: TenantContext) -> None:
     if roster := reference():
         with roster.lock:
             del roster.ids[scope.name]
@@ -155,8 +155,8 @@ class Runtime:
 
     def _open_tenant(self, name: str, options: TenantOptions) -> Tenant:
         roster = self._roster
-        scope = Scope(self._device, roster.enrol(name), name)
-        parts = Parts(scope, options, partial(_strike_off, weakref.ref(roster), scope))
+        scope = TenantContext(self._device, roster.enrol(name), name)
+        parts = TenantState(scope, options, partial(_strike_off, weakref.ref(roster), scope))
         try:
             parts.open(options, self._registry, self._budget)
             tenant = Tenant(parts, options, self._registry)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gpuiso._native.device.registry import Registry
     from gpuiso._native.launch.kernel import KernelHandle, Module
     from gpuiso._native.tenant.stream import Event, Stream
-    from gpuiso._parts import Parts
+    from gpuiso._parts import TenantState
 
 
 class Tenant(Allocator):
@@ -34,7 +34,7 @@ class Tenant(Allocator):
 
     __slots__ = ("__weakref__", "_options", "_parts", "_registry", "_stream")
 
-    def __init__(self, parts: Parts, options: TenantOptions, registry: Registry) -> None:
+    def __init__(self, parts: TenantState, options: TenantOptions, registry: Registry) -> None:
         super().__init__(parts.heap)
         self._parts = parts
         self._options = options

@@ -20,7 +20,7 @@ static void *churn(void *owner_id) {
     for (int i = 0; i < ROUNDS; i++) {
         gi_slot *slot = gi_registry_insert(registry, owner, GI_BUFFER, &handle, &handle);
         if (!gi_registry_find(registry, handle, owner, GI_BUFFER, accept)) abort();
-        if (gi_slot_kill(slot, handle) != GI_UNPINNED) abort();
+        if (gi_slot_kill(slot, handle) != GI_NOT_HELD) abort();
         gi_registry_recycle(registry, slot);
     }
     return NULL;

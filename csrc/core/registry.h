@@ -1,8 +1,8 @@
-/* The registry of buffers and kernels: generation-tagged handles, owners and pins.
+/* The registry of buffers and kernels: generation-tagged handles, owners and holds.
  *
- * A slot goes from live to dead (gi_slot_kill) to vacant (gi_registry_recycle). A pin taken while
+ * A slot goes from live to dead (gi_slot_kill) to vacant (gi_registry_recycle). A hold taken while
  * it is live keeps it from being recycled. Exactly one caller learns that the slot is both dead
- * and unpinned, and that caller recycles it. Slots never move, so pinning needs no lock. */
+ * and not held, and that caller recycles it. Slots never move, so holding needs no lock. */
 #ifndef GI_REGISTRY_H
 #define GI_REGISTRY_H
 
@@ -15,17 +15,17 @@
 #define GI_GENERATION_BITS 27
 #endif
 
-#define GI_SLOT_PINS UINT64_C(0xffffffff)
+#define GI_SLOT_HOLDS UINT64_C(0xffffffff)
 #define GI_SLOT_LIVE (UINT64_C(1) << 32)
 #define GI_SLOT_GENERATION_SHIFT 33
 
 typedef enum { GI_BUFFER, GI_KERNEL } gi_kind;
-typedef enum { GI_ALREADY_DEAD, GI_STILL_PINNED, GI_UNPINNED } gi_kill_result;
+typedef enum { GI_ALREADY_DEAD, GI_STILL_HELD, GI_NOT_HELD } gi_kill_result;
 
 typedef struct gi_registry gi_registry;
 
 typedef struct gi_slot {
-    gi_word state; /* generation, live bit and pin count; the rest is guarded by the stripe */
+    gi_word state; /* generation, live bit and hold count; the rest is guarded by the stripe */
     uint64_t owner;
     union {
         void *object;
@@ -57,7 +57,7 @@ static inline bool gi_slot_is_live(const gi_slot *slot, uint64_t handle) {
     return gi_state_matches(gi_load(&slot->state), handle);
 }
 
-static inline bool gi_slot_pin(gi_slot *slot, uint64_t handle) {
+static inline bool gi_slot_hold(gi_slot *slot, uint64_t handle) {
     uint64_t seen = gi_load(&slot->state);
     do {
         if (gi_unlikely(!gi_state_matches(seen, handle))) return false;
@@ -65,21 +65,21 @@ static inline bool gi_slot_pin(gi_slot *slot, uint64_t handle) {
     return true;
 }
 
-/* True if that was the last pin on a dead slot. */
-static inline bool gi_slot_unpin(gi_slot *slot) {
-    return gi_unlikely(!(gi_add(&slot->state, -1) & (GI_SLOT_LIVE | GI_SLOT_PINS)));
+/* True if that was the last hold on a dead slot. */
+static inline bool gi_slot_release(gi_slot *slot) {
+    return gi_unlikely(!(gi_add(&slot->state, -1) & (GI_SLOT_LIVE | GI_SLOT_HOLDS)));
 }
 
-/* With GI_STILL_PINNED the caller is given a pin too, so that it can take note of the wait before
+/* With GI_STILL_HELD the caller is given a hold too, so that it can take note of the wait before
  * the slot goes. */
 static inline gi_kill_result gi_slot_kill(gi_slot *slot, uint64_t handle) {
     uint64_t seen = gi_load(&slot->state);
-    bool pinned;
+    bool held;
     do {
         if (!gi_state_matches(seen, handle)) return GI_ALREADY_DEAD;
-        pinned = seen & GI_SLOT_PINS;
-    } while (!gi_replace(&slot->state, &seen, (seen & ~GI_SLOT_LIVE) + pinned));
-    return pinned ? GI_STILL_PINNED : GI_UNPINNED;
+        held = seen & GI_SLOT_HOLDS;
+    } while (!gi_replace(&slot->state, &seen, (seen & ~GI_SLOT_LIVE) + held));
+    return held ? GI_STILL_HELD : GI_NOT_HELD;
 }
 
 #endif

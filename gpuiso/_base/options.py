@@ -11,7 +11,7 @@ from gpuiso._base.types import IsolationKind, Priority
 from gpuiso.errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from gpuiso._native.device.context import Scope
+    from gpuiso._native.device.context import TenantContext
 
 _T = TypeVar("_T")
 
@@ -97,7 +97,7 @@ def check_priority(priority: Any) -> Priority | int:
     return operator.index(priority)
 
 
-def driver_priority(priority: Priority | int, scope: Scope) -> int:
+def driver_priority(priority: Priority | int, scope: TenantContext) -> int:
     """Maps a priority onto the driver's range, in which lower numbers are more urgent."""
     least, greatest = scope.least_priority, scope.greatest_priority
     if priority is Priority.NORMAL:

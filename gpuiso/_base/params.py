@@ -52,7 +52,15 @@ _QUALIFIERS = r"\b(?:const|volatile|(?:__)?restrict(?:__)?|__grid_constant__)\b|
 # "float* x", "float x[]", or Triton's "*fp32".
 _POINTER_DECLARATION = r"[\w\s:]+\*[\s*]*(?P<name>\w*)|[\w\s:]+\s(?P<array>\w+)\[\w*\]|\*\w+"
 _C_TYPE_WORDS = {"signed", "unsigned", "bool", "char", "short", "int", "long", "float", "double"}
-_LANE_SIZES = {"char": 1, "short": 2, "int": 4, "long": 8, "longlong": 8, "float": 4, "double": 8}
+_COMPONENT_SIZES = {
+    "char": 1,
+    "short": 2,
+    "int": 4,
+    "long": 8,
+    "longlong": 8,
+    "float": 4,
+    "double": 8,
+}
 _NAMED_TYPES = {
     name: (kind, size)
     for kind, size, names in [
@@ -193,16 +201,18 @@ def _is_name(word: str) -> bool:
 def _c_type(words: list[str]) -> ParamType | None:
     integer = " ".join(word for word in words if word not in ("signed", "unsigned"))
     if words and re.fullmatch(r"|char|int|(short|long|long long)( int)?", integer):
-        size = _LANE_SIZES[integer.partition(" ")[0] or "int"]
+        size = _COMPONENT_SIZES[integer.partition(" ")[0] or "int"]
         return ParamType("int", size, size)
     name = " ".join(words)
     if name in _NAMED_TYPES:
         kind, size = _NAMED_TYPES[name]
         return ParamType(kind, size, size)
     vector = re.fullmatch(r"u?([a-z]+)([1-4])", "uint3" if name == "dim3" else name)
-    if vector and vector[1] in _LANE_SIZES:
-        lane, count = _LANE_SIZES[vector[1]], int(vector[2])
-        return ParamType("bytes", lane * count, lane if count == 3 else min(lane * count, 16))
+    if vector and vector[1] in _COMPONENT_SIZES:
+        component, count = _COMPONENT_SIZES[vector[1]], int(vector[2])
+        return ParamType(
+            "bytes", component * count, component if count == 3 else min(component * count, 16)
+        )
     return None
 
 

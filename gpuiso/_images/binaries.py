@@ -84,7 +84,7 @@ def cubin_entries(data: bytes) -> dict[str, Entry]:
     table = cubin.read(symbols.offset, symbols.size, "symbol table")
     names = _read_strings(cubin, sections, symbols.link)
     attributes = [section for section in sections if section.type == _SHT_CUDA_INFO]
-    # Parts that overlap could make the time to read them quadratic.
+    # TenantState that overlap could make the time to read them quadratic.
     unread = len(data) - sum(section.size for section in attributes)
     if unread < 0:
         raise cubin.damaged("its sections overlap")

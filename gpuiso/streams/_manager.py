@@ -15,7 +15,7 @@ from gpuiso.streams._operations import CudaOperation
 from gpuiso.tenant import Tenant
 
 if TYPE_CHECKING:
-    from gpuiso._native.streams.lane import Marker
+    from gpuiso._native.streams.stream_state import Marker
     from gpuiso._native.tenant.stream import Stream
 
 _ids = itertools.count(1)  # One series, so that no manager takes another's id for its own.

@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 from typing import ClassVar, Protocol, SupportsIndex, SupportsInt, overload
 
-from gpuiso._base import chores
+from gpuiso._base import deferred
 from gpuiso._base.sizes import parse_size
 from gpuiso._native.device.discovery import emulator_path
 from gpuiso.testing import _library
@@ -272,7 +272,7 @@ class Emulator:
 
         Nothing can be destroyed after a device fault, so what is left then is no leak.
         """
-        chores.wait()  # What was dropped while open is closed in the background.
+        deferred.wait()  # What was dropped while open is closed in the background.
         problems = [f"undefined behaviour in {entry}" for entry in self.undefined_behaviour()]
         if self.fault() is None:
             problems += [f"leaked {handle}" for handle in self.live_handles()]

@@ -54,7 +54,7 @@ static void retire(Buffer *buffer) {
 
 static void release(Buffer *buffer) {
     gi_kill_result result = buffer ? gi_slot_kill(buffer->slot, buffer->handle) : GI_ALREADY_DEAD;
-    if (result == GI_UNPINNED || (result == GI_STILL_PINNED && gi_slot_unpin(buffer->slot)))
+    if (result == GI_NOT_HELD || (result == GI_STILL_HELD && gi_slot_release(buffer->slot)))
         retire(buffer);
 }
 
@@ -63,9 +63,9 @@ static void use(Buffer *buffer) {
     CHECK(found == NULL || found == buffer);
     CHECK(!gi_registry_find(registry, buffer->handle, buffer->owner + 64, GI_BUFFER, accept));
     CHECK(!gi_registry_find(registry, buffer->handle, buffer->owner, GI_KERNEL, accept));
-    if (!gi_slot_pin(buffer->slot, buffer->handle)) return;
+    if (!gi_slot_hold(buffer->slot, buffer->handle)) return;
     CHECK(buffer->payload == buffer->block->address);
-    if (gi_slot_unpin(buffer->slot)) retire(buffer);
+    if (gi_slot_release(buffer->slot)) retire(buffer);
 }
 
 static void *work(void *row) {
@@ -115,7 +115,7 @@ int main(void) {
     for (Buffer *each = all + refused; each < all + THREADS * ROUNDS; each++) {
         CHECK(each->handle > each[-1].handle);
         CHECK(each->handle >> (GI_INDEX_BITS + GI_GENERATION_BITS) == 0);
-        CHECK(!gi_slot_pin(each->slot, each->handle));
+        CHECK(!gi_slot_hold(each->slot, each->handle));
     }
     for (int i = 0; i < OWNERS; i++) {
         gi_usage usage = gi_heap_usage(heaps[i]);

@@ -1,12 +1,12 @@
 cimport cython
 
 from ..memory.heap cimport Heap
-from ..streams.lane cimport Lane
-from ..tenant.operand cimport Operand
+from ..streams.stream_state cimport StreamState
+from ..tenant.allocation cimport Allocation
 
 
 @cython.final
-cdef class Buffer(Operand):
+cdef class Buffer(Allocation):
     pass
 
 
@@ -14,4 +14,4 @@ cdef class Allocator:
     cdef Heap heap
 
 
-cdef Buffer borrow(Heap heap, Lane origin, size_t address, size_t nbytes, owner)
+cdef Buffer borrow(Heap heap, StreamState origin, size_t address, size_t nbytes, owner)

@@ -8,7 +8,7 @@ from typing_extensions import CapsuleType, disjoint_base
 
 from gpuiso._base.types import InstanceId
 from gpuiso._native.memory.heap import Heap
-from gpuiso._native.tenant.operand import Operand
+from gpuiso._native.tenant.allocation import Allocation
 from gpuiso._native.tenant.stream import Stream
 
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -25,7 +25,7 @@ def adopt_memory(
 ) -> Buffer: ...
 
 @final
-class Buffer(Operand):
+class Buffer(Allocation):
     @property
     def handle(self) -> int: ...
     @property

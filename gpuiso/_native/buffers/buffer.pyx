@@ -11,8 +11,8 @@ from . cimport transfer
 from ..host.core cimport gi_block, gi_gate_is_shut, gi_load, unlikely
 from .dlpack cimport DL_CUDA
 from ..host.interpreter cimport gi_small_int, is_exact_tuple, tuple_items
-from ..tenant.operand cimport access, refuse_operand, unregister_dropped
-from ..tenant.stream cimport lane_of
+from ..tenant.allocation cimport access, refuse_allocation, unregister_dropped
+from ..tenant.stream cimport state_of_stream
 
 import numpy as np
 
@@ -50,7 +50,7 @@ cdef inline Buffer allocate(Heap heap, uint64_t nbytes):
     cdef gi_block* block
     # The gate is not held: a cached block needs only the books, which outlive the tenant.
     if unlikely(gi_gate_is_shut(&heap.scope.gate) or gi_load(&heap.scope.driver.failure) != 0
-                or gi_load(&heap.timeline.detours) != 0):
+                or gi_load(&heap.timeline.hook_count) != 0):
         heap.scope.check_open()
         heap.timeline.refuse_in_capture("allocate")
     if nbytes:
@@ -60,7 +60,7 @@ cdef inline Buffer allocate(Heap heap, uint64_t nbytes):
     return buffer
 
 
-cdef Buffer borrow(Heap heap, Lane origin, size_t address, size_t nbytes, owner):
+cdef Buffer borrow(Heap heap, StreamState origin, size_t address, size_t nbytes, owner):
     """A buffer over memory that `owner` keeps. It is neither charged nor zeroed."""
     cdef Buffer buffer = Buffer.__new__(Buffer)
     buffer.address, buffer.size = address, nbytes
@@ -80,7 +80,7 @@ def adopt_memory(
     producer_stream,
 ):
     """Borrows another library's contiguous array. `producer_stream` is a handle, or None."""
-    cdef Lane lane = lane_of(heap.timeline, stream)
+    cdef StreamState lane = state_of_stream(heap.timeline, stream)
     cdef Buffer buffer
     shape, dtype, nbytes = arrays.layout(shape, dtype)
     heap.timeline.refuse_in_capture("adopt an array")
@@ -97,7 +97,7 @@ def adopt_memory(
 
 @cython.final
 @cython.no_gc
-cdef class Buffer(Operand):
+cdef class Buffer(Allocation):
     """A tenant's device memory. Dropping the last reference frees it.
 
     `buffer[a:b]` is a view on the first axis, which shares the buffer's handle and its fate.
@@ -183,7 +183,7 @@ cdef class Buffer(Operand):
             copy_between(self, src, self, stream, blocking)
             return
         array = arrays.source(src, self.item_type, self.size, blocking)
-        transfer.upload(self, lane_of(self.heap.timeline, stream), array, blocking)
+        transfer.upload(self, state_of_stream(self.heap.timeline, stream), array, blocking)
 
     def copy_to(self, dst, bint blocking=True, *, stream=None):
         """Copies out to a buffer, numpy array or bytearray of the same size and dtype.
@@ -195,13 +195,13 @@ cdef class Buffer(Operand):
             copy_between(dst, self, self, stream, blocking)
             return
         array, landing = arrays.destination(dst, self.item_type, self.size, blocking)
-        transfer.download(self, lane_of(self.heap.timeline, stream), landing, blocking)
+        transfer.download(self, state_of_stream(self.heap.timeline, stream), landing, blocking)
         if landing is not array:
             array[...] = landing
 
     def to_numpy(self, *, stream=None):
         """Returns a copy on the host, after the work of every stream that used this buffer."""
-        cdef Lane lane = lane_of(self.heap.timeline, stream)
+        cdef StreamState lane = state_of_stream(self.heap.timeline, stream)
         array = np.empty(self.shape, self.dtype)
         transfer.download(self, lane, array, True)
         return array
@@ -211,7 +211,7 @@ cdef class Buffer(Operand):
         byte = PyNumber_Index(byte)
         if not 0 <= byte <= 255:
             raise ValueError(f"byte must be from 0 to 255, not {byte}")
-        transfer.fill(self, lane_of(self.heap.timeline, stream), byte)
+        transfer.fill(self, state_of_stream(self.heap.timeline, stream), byte)
 
     def __dlpack_device__(self):
         """The DLPack device: (2, ordinal), where 2 is CUDA."""
@@ -241,9 +241,9 @@ cdef class Buffer(Operand):
 cdef int copy_between(Buffer target, Buffer source, Buffer actor, stream, bint blocking) except -1:
     # Ownership first, so that the error says nothing of another tenant's buffer.
     if target.heap is not source.heap:
-        refuse_operand(actor.heap, source if actor is target else target)
+        refuse_allocation(actor.heap, source if actor is target else target)
     arrays.check_fit(target.item_type, target.size, source.item_type, source.size)
-    return transfer.copy_on_device(target, source, lane_of(actor.heap.timeline, stream), blocking)
+    return transfer.copy_on_device(target, source, state_of_stream(actor.heap.timeline, stream), blocking)
 
 
 # Cython revives an object for the length of its __dealloc__, and a lookup on another thread could

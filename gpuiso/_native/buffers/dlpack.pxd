@@ -2,4 +2,4 @@ cdef enum:
     DL_CUDA = 2
 
 cdef object make_capsule(
-    keeper, size_t address, tuple shape, dtype, int device, bint versioned, bint read_only)
+    owner, size_t address, tuple shape, dtype, int device, bint versioned, bint read_only)

@@ -43,14 +43,14 @@ cdef dict CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 cdef dict KINDS = {code: kind for kind, code in CODES.items()}
 
 
-cdef void let_go(void* keeper) noexcept with gil:
-    Py_DECREF(<object>keeper)
+cdef void let_go(void* owner) noexcept with gil:
+    Py_DECREF(<object>owner)
 
 
-cdef void delete_export(void* managed, void* keeper) noexcept nogil:
+cdef void delete_export(void* managed, void* owner) noexcept nogil:
     # A consumer may let go on any thread, even after the interpreter has ended.
     if gi_interpreter_is_running():
-        let_go(keeper)
+        let_go(owner)
         PyMem_RawFree(managed)
 
 
@@ -70,9 +70,9 @@ cdef void delete_if_unused(PyObject* capsule) noexcept:
 
 
 cdef object make_capsule(
-    keeper, size_t address, tuple shape, dtype, int device, bint versioned, bint read_only
+    owner, size_t address, tuple shape, dtype, int device, bint versioned, bint read_only
 ):
-    """Describes contiguous device memory. The consumer holds `keeper` until it lets go."""
+    """Describes contiguous device memory. The consumer holds `owner` until it lets go."""
     code = BFLOAT if dtype.name == "bfloat16" else CODES.get(dtype.kind)
     if code is None or dtype.char in "gG" or (code != BFLOAT and dtype.isbuiltin == 2):
         raise BufferError(f"DLPack has no type for {dtype}")
@@ -93,16 +93,16 @@ cdef object make_capsule(
             stride *= max(tensor.shape[axis], 1)
         if versioned:
             (<Versioned*>managed)[0] = Versioned(
-                1, 0, <void*>keeper, delete_versioned, READ_ONLY if read_only else 0, tensor)
+                1, 0, <void*>owner, delete_versioned, READ_ONLY if read_only else 0, tensor)
         else:
-            (<Legacy*>managed)[0] = Legacy(tensor, <void*>keeper, delete_legacy)
+            (<Legacy*>managed)[0] = Legacy(tensor, <void*>owner, delete_legacy)
         capsule = PyCapsule_New(
             managed, <const char*>b"dltensor_versioned" if versioned else <const char*>b"dltensor",
             <void (*)(object) noexcept>delete_if_unused)
     except BaseException:
         PyMem_RawFree(managed)
         raise
-    Py_INCREF(keeper)
+    Py_INCREF(owner)
     return capsule
 
 

@@ -1,8 +1,8 @@
 from typing import final
 
-from gpuiso._native.device.context import Scope
+from gpuiso._native.device.context import TenantContext
 
-def refuse_if_isolated(scope: Scope, action: str) -> None: ...
+def refuse_if_isolated(scope: TenantContext, action: str) -> None: ...
 
 @final
 class Export: ...

@@ -4,12 +4,12 @@ cimport cython
 from cpython.number cimport PyNumber_Index
 
 from ..device cimport cuda
-from ..device.context cimport Scope
-from ..host.core cimport gi_slot_pin, gi_slot_unpin
+from ..device.context cimport TenantContext
+from ..host.core cimport gi_slot_hold, gi_slot_release
 from ..device.cuda cimport CUcontext, CUdeviceptr, CUpointer_attribute, CUresult, CUstream
 from .dlpack cimport make_capsule
-from ..streams.lane cimport new_lane
-from ..tenant.operand cimport access, refuse_operand, retire
+from ..streams.stream_state cimport new_stream_state
+from ..tenant.allocation cimport access, refuse_allocation, retire
 from ..streams.timeline cimport Lease
 
 from gpuiso.errors import UnsupportedError
@@ -18,7 +18,7 @@ cdef int LEGACY_STREAM = 1  # as both protocols spell it
 cdef int NO_ORDERING = -1
 
 
-def refuse_if_isolated(Scope scope not None, str action):
+def refuse_if_isolated(TenantContext scope not None, str action):
     scope.check_open()
     if scope.owns_context:
         raise UnsupportedError(
@@ -32,30 +32,30 @@ def refuse_if_isolated(Scope scope not None, str action):
 cdef class Export:
     """A DLPack consumer's pin. It keeps the memory through free() and the tenant's closing."""
 
-    cdef Operand root
+    cdef Allocation root
     cdef object producer
 
     def __dealloc__(self):
         if self.root is not None:
-            if gi_slot_unpin(self.root.slot):
+            if gi_slot_release(self.root.slot):
                 retire(self.root)
             self.root.heap.end_export(<uintptr_t><void*>self)
 
 
-cdef Export pin_for_export(Operand root):
+cdef Export hold_for_export(Allocation root):
     cdef Export export = Export.__new__(Export)
     export.producer = root.heap.borrowed.get(root.key)
     if isinstance(export.producer, Lease):
         raise BufferError("a module's variable cannot outlive its tenant; export a copy")
     root.exported = True
-    if not gi_slot_pin(root.slot, root.key):
-        refuse_operand(root.heap, root)
+    if not gi_slot_hold(root.slot, root.key):
+        refuse_allocation(root.heap, root)
     root.heap.exports[<uintptr_t><void*>export] = root.address
     export.root = root
     return export
 
 
-cdef Lane tracked_lane(Heap heap, uintptr_t handle):
+cdef StreamState tracked_lane(Heap heap, uintptr_t handle):
     """The lane for a consumer's stream, if that is sure to exist when the buffer is freed."""
     if handle <= <uintptr_t>LEGACY_STREAM:
         if heap.timeline.home.handle == NULL:
@@ -64,20 +64,20 @@ cdef Lane tracked_lane(Heap heap, uintptr_t handle):
             if heap.default_lane is not None:
                 return heap.default_lane
         # Kept out of the timeline, or the tenant's synchronize() would wait for others' work.
-        lane = new_lane(heap.timeline.events, NULL, 0, False)
-        twin = new_lane(heap.timeline.events, NULL, 0, False)
+        lane = new_stream_state(heap.timeline.events, NULL, 0, False)
+        twin = new_stream_state(heap.timeline.events, NULL, 0, False)
         with cython.critical_section(heap):
             if heap.default_lane is None:
                 heap.default_lane, heap.interface_lane = lane, twin
             return heap.default_lane
     for lane in list(heap.timeline.lanes):
-        if <uintptr_t>(<Lane>lane).handle == handle and not (<Lane>lane).sealed:
+        if <uintptr_t>(<StreamState>lane).handle == handle and not (<StreamState>lane).sealed:
             return lane
     return None
 
 
-cdef int order_consumer(Operand operand, uintptr_t handle, Lane consumer) except -1:
-    cdef Lane follower = consumer or new_lane(operand.origin.events, <CUstream>handle, 0, False)
+cdef int order_consumer(Allocation operand, uintptr_t handle, StreamState consumer) except -1:
+    cdef StreamState follower = consumer or new_stream_state(operand.origin.events, <CUstream>handle, 0, False)
     for lane in operand.users():
         follower.follow(lane)
     if consumer is not None and consumer is not operand.origin:
@@ -85,24 +85,24 @@ cdef int order_consumer(Operand operand, uintptr_t handle, Lane consumer) except
     return 0
 
 
-cdef object export_dlpack(Operand operand, tuple shape, dtype, stream, bint versioned):
+cdef object export_dlpack(Allocation operand, tuple shape, dtype, stream, bint versioned):
     cdef Heap heap = operand.heap
     stream = LEGACY_STREAM if stream is None else PyNumber_Index(stream)
     if stream < NO_ORDERING:
         raise ValueError(f"stream must be a stream's handle, 1, 2, -1 or None, not {stream}")
     refuse_if_isolated(heap.scope, "export a buffer")
-    with heap.timeline.visit("export a buffer"):
+    with heap.timeline.guard("export a buffer"):
         capsule = make_capsule(
-            pin_for_export(operand.root()), operand.address if operand.size else 0, shape, dtype,
+            hold_for_export(operand.root()), operand.address if operand.size else 0, shape, dtype,
             heap.scope.device.ordinal, versioned, operand.read_only)
         if stream != NO_ORDERING:
             order_consumer(operand, stream, tracked_lane(heap, stream))
     return capsule
 
 
-cdef dict export_array_interface(Operand operand, tuple shape, dtype):
+cdef dict export_array_interface(Allocation operand, tuple shape, dtype):
     cdef Heap heap = operand.heap
-    cdef Lane home = heap.timeline.home
+    cdef StreamState home = heap.timeline.home
     refuse_if_isolated(heap.scope, "export a buffer")
     heap.timeline.refuse_in_capture("export a buffer")
     with access(heap, home, (operand,)):
@@ -127,7 +127,7 @@ cdef dict export_array_interface(Operand operand, tuple shape, dtype):
 
 cdef int check_adoptable(Heap heap, uintptr_t address) except -1:
     """Asks the driver what the address really is, whatever its producer says."""
-    cdef Scope scope = heap.scope
+    cdef TenantContext scope = heap.scope
     cdef CUcontext context = NULL
     cdef unsigned int memory_type = 0
     cdef int ordinal = -1
@@ -156,5 +156,5 @@ cdef int check_adoptable(Heap heap, uintptr_t address) except -1:
     return 0
 
 
-cdef int follow_producer(Lane lane, uintptr_t producer_stream) except -1:
-    return lane.follow(new_lane(lane.events, <CUstream>producer_stream, 0, False))
+cdef int follow_producer(StreamState lane, uintptr_t producer_stream) except -1:
+    return lane.follow(new_stream_state(lane.events, <CUstream>producer_stream, 0, False))

@@ -34,7 +34,7 @@ def pinned_array(Timeline timeline not None, tuple shape, dtype, Py_ssize_t nbyt
     cdef PinnedPages pages = PinnedPages.__new__(PinnedPages)
     cdef Py_buffer view
     cdef CUresult status
-    with timeline.visit("allocate pinned memory"):
+    with timeline.guard("allocate pinned memory"):
         timeline.sweep()
         timeline.release_dropped()
         pages.size = max(nbytes, 1)

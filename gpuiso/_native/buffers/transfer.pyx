@@ -4,23 +4,23 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 
-from ..device.context cimport Scope
+from ..device.context cimport TenantContext
 from ..device.cuda cimport CUresult, gi_api
-from ..tenant.operand cimport Access, access
+from ..tenant.allocation cimport Claim, access
 from .pinned cimport check_pinned
 
 # The driver may block for all of a pageable copy, so it is cut into pieces that answer Ctrl-C.
 cdef size_t PIECE_BYTES = 32 << 20
 
 
-cdef int check_writable(Operand target) except -1:
+cdef int check_writable(Allocation target) except -1:
     if target.read_only:
         raise ValueError("this buffer was adopted from a read-only array")
     return 0
 
 
-cdef int enqueue_host_copy(Access call, Operand device, host, bint uploading) except -1:
-    cdef Scope scope = call.heap.scope
+cdef int enqueue_host_copy(Claim call, Allocation device, host, bint uploading) except -1:
+    cdef TenantContext scope = call.heap.scope
     cdef gi_api* api = scope.context.api
     cdef size_t done = 0, size
     cdef CUresult status
@@ -44,8 +44,8 @@ cdef int enqueue_host_copy(Access call, Operand device, host, bint uploading) ex
     return 0
 
 
-cdef int copy_with_host(Operand device, Lane lane, host, bint uploading, bint blocking) except -1:
-    cdef Access call
+cdef int copy_with_host(Allocation device, StreamState lane, host, bint uploading, bint blocking) except -1:
+    cdef Claim call
     cdef bint finished = False
     timeline = device.heap.timeline
     timeline.refuse_in_capture("copy from the host" if uploading else "read back")
@@ -69,18 +69,18 @@ cdef int copy_with_host(Operand device, Lane lane, host, bint uploading, bint bl
     return 0
 
 
-cdef int upload(Operand target, Lane lane, source, bint blocking) except -1:
+cdef int upload(Allocation target, StreamState lane, source, bint blocking) except -1:
     check_writable(target)
     return copy_with_host(target, lane, source, True, blocking)
 
 
-cdef int download(Operand source, Lane lane, target, bint blocking) except -1:
+cdef int download(Allocation source, StreamState lane, target, bint blocking) except -1:
     return copy_with_host(source, lane, target, False, blocking)
 
 
-cdef int copy_on_device(Operand target, Operand source, Lane lane, bint blocking) except -1:
-    cdef Scope scope = target.heap.scope
-    cdef Access call
+cdef int copy_on_device(Allocation target, Allocation source, StreamState lane, bint blocking) except -1:
+    cdef TenantContext scope = target.heap.scope
+    cdef Claim call
     cdef CUresult status
     check_writable(target)
     with access(target.heap, lane, (target, source)) as call:
@@ -99,9 +99,9 @@ cdef int copy_on_device(Operand target, Operand source, Lane lane, bint blocking
     return 0
 
 
-cdef int fill(Operand target, Lane lane, unsigned char byte) except -1:
-    cdef Scope scope = target.heap.scope
-    cdef Access call
+cdef int fill(Allocation target, StreamState lane, unsigned char byte) except -1:
+    cdef TenantContext scope = target.heap.scope
+    cdef Claim call
     cdef CUresult status
     check_writable(target)
     with access(target.heap, lane, (target,)) as call:

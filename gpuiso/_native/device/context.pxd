@@ -36,7 +36,7 @@ cdef inline CUresult leave_context(Context* context) noexcept nogil:
 
 
 @cython.final
-cdef class Scope:
+cdef class TenantContext:
     cdef Context context
     cdef gi_gate gate
     cdef gi_word launch_count, rejection_count
@@ -63,14 +63,14 @@ cdef class Scope:
     cdef void flush_after_fault(self) noexcept
     cpdef object rejected(self, error)
     cpdef object foreign(self, str thing, owner)
-    cpdef Visit visit(self)
+    cpdef ContextGuard guard(self)
     cdef int create_context(self, sm_count) except -1
     cdef CUstream create_stream(self, int priority) except NULL
 
 
 @cython.final
-cdef class Visit:
-    cdef Scope scope
+cdef class ContextGuard:
+    cdef TenantContext scope
     cdef bint closing, pushed
     cdef int callers_capture_mode
     cdef list visited
@@ -79,7 +79,7 @@ cdef class Visit:
     cdef int end(self) except -1
 
 
-cdef inline int enter_scope(Scope scope) except -1:
+cdef inline int enter_scope(TenantContext scope) except -1:
     """Holds off the tenant's closing until gi_gate_leave."""
     if unlikely(gi_load(&scope.driver.failure) != 0 or not gi_gate_enter(&scope.gate)):
         return scope.check_open()

@@ -29,7 +29,7 @@ cdef list scopes_being_visited():
     return this_thread.__dict__.setdefault("scopes", [])
 
 
-cdef int relax_capture_mode(Scope scope) except -1:
+cdef int relax_capture_mode(TenantContext scope) except -1:
     """Returns the thread's capture mode so far.
 
     In the default mode a query, a wait or an allocation would fail while any other thread captures,
@@ -42,7 +42,7 @@ cdef int relax_capture_mode(Scope scope) except -1:
     return mode
 
 
-cdef int restore_capture_mode(Scope scope, int mode) except -1:
+cdef int restore_capture_mode(TenantContext scope, int mode) except -1:
     """The caller's mode must come back, so a failure gets a second try."""
     if scope.context.api.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS:
         return 0
@@ -83,7 +83,7 @@ cdef int wait_until(condition) except -1:
 
 @cython.final
 @cython.no_gc_clear
-cdef class Scope:
+cdef class TenantContext:
     """Call one of the open methods first, and close() last, even if opening failed."""
 
     def __init__(self, Device device not None, owner, str name not None):
@@ -102,7 +102,7 @@ cdef class Scope:
         self.context.handle = self.device.primary_context()
         self.context.may_stay_current = self.device.ordinal == 0
         self.source = "primary"
-        with self.visit():
+        with self.guard():
             self._read_priority_range()
             if sm_count is not None:
                 # A green context may be current to one thread only, so it never is. Its streams
@@ -132,7 +132,7 @@ cdef class Scope:
         finally:
             restore_capture_mode(self, callers_mode)
         self.source = "mps" if self.device.mps else "created"
-        with self.visit():
+        with self.guard():
             self._read_priority_range()
             if sm_count is not None:
                 with nogil:
@@ -251,18 +251,18 @@ cdef class Scope:
         return self.rejected(OwnershipError(
             f"{self.who} (id {self.owner}) cannot use {thing}, which belongs to tenant id {owner}"))
 
-    cpdef Visit visit(self):
+    cpdef ContextGuard guard(self):
         """A `with` block for driver calls, in which the tenant cannot finish closing.
 
         Its context is current, and the thread's capture mode is relaxed.
         """
-        cdef Visit visit = Visit.__new__(Visit)
+        cdef ContextGuard visit = ContextGuard.__new__(ContextGuard)
         visit.scope = self
         return visit
 
-    def closing_visit(self):
+    def closing_guard(self):
         """A `with` block in which the context is current, for use behind the shut gate."""
-        cdef Visit visit = self.visit()
+        cdef ContextGuard visit = self.guard()
         visit.closing = True
         return visit
 
@@ -322,9 +322,9 @@ cdef class Scope:
 
 @cython.final
 @cython.no_gc_clear
-cdef class Visit:
+cdef class ContextGuard:
     cdef int begin(self) except -1:
-        cdef Scope scope = self.scope
+        cdef TenantContext scope = self.scope
         cdef CUresult status = CUDA_SUCCESS
         self.visited = scopes_being_visited()
         if not self.closing:
@@ -346,7 +346,7 @@ cdef class Visit:
         return 0
 
     cdef int end(self) except -1:
-        cdef Scope scope = self.scope
+        cdef TenantContext scope = self.scope
         cdef CUresult status = CUDA_SUCCESS
         if self.pushed:
             with nogil:

@@ -36,8 +36,8 @@ cdef extern from "core/registry.h":
         GI_KERNEL
     ctypedef enum gi_kill_result:
         GI_ALREADY_DEAD
-        GI_STILL_PINNED
-        GI_UNPINNED
+        GI_STILL_HELD
+        GI_NOT_HELD
 
     gi_registry* gi_registry_create()
     void gi_registry_destroy(gi_registry* registry)
@@ -47,8 +47,8 @@ cdef extern from "core/registry.h":
         gi_registry* registry, uint64_t handle, uint64_t owner, gi_kind kind, void* retain)
     void gi_registry_recycle(gi_registry* registry, gi_slot* slot)
     bint gi_slot_is_live(const gi_slot* slot, uint64_t handle)
-    bint gi_slot_pin(gi_slot* slot, uint64_t handle)
-    bint gi_slot_unpin(gi_slot* slot)
+    bint gi_slot_hold(gi_slot* slot, uint64_t handle)
+    bint gi_slot_release(gi_slot* slot)
     gi_kill_result gi_slot_kill(gi_slot* slot, uint64_t handle)
 
 

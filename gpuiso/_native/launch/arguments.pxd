@@ -4,7 +4,7 @@ from libc.math cimport isinf
 
 from ..host.core cimport unlikely
 from ..host.interpreter cimport gi_small_int
-from ..tenant.operand cimport Operand
+from ..tenant.allocation cimport Allocation
 
 
 cdef extern from "Python.h":
@@ -79,7 +79,7 @@ cdef inline int pack(
     for i in range(count):
         arg = args[i]
         if arg.ob_type == slot[i].buffer_type:
-            params[i] = &(<Operand>arg).address
+            params[i] = &(<Allocation>arg).address
             buffers[buffer_count] = arg
             buffer_count += 1
             continue

@@ -5,7 +5,7 @@ from cpython.number cimport PyIndex_Check, PyNumber_Index
 from libc.stdint cimport uint64_t
 
 from ..device cimport cuda
-from ..device.context cimport Scope
+from ..device.context cimport TenantContext
 from ..host.core cimport unlikely
 from ..device.cuda cimport CUresult
 from ..host.interpreter cimport gi_small_int, is_exact_tuple, tuple_items
@@ -16,7 +16,7 @@ from gpuiso._base.types import KernelAttributes
 from gpuiso.errors import LaunchConfigError, UnsupportedError
 
 
-cdef tuple params_from_driver(Scope scope, CUfunction handle):
+cdef tuple params_from_driver(TenantContext scope, CUfunction handle):
     """The sizes that the driver reports, or None where it is too old to."""
     cdef size_t index, offset = 0, size = 0
     cdef CUresult status
@@ -35,7 +35,7 @@ cdef tuple params_from_driver(Scope scope, CUfunction handle):
 
 cdef Function load_function(Heap heap, Lease module, CUfunction handle, str name, entry, signature):
     """`entry` is what the image says of the kernel, and `signature` what the user says, or None."""
-    cdef Scope scope = heap.scope
+    cdef TenantContext scope = heap.scope
     cdef Function function = Function.__new__(Function)
     cdef CUresult status
     function.heap, function.module, function.handle = heap, module, handle
@@ -154,7 +154,7 @@ cdef class Function:
             f"the kernel's registers and its launch bounds allow {self.max_threads}")
 
     cdef unsigned int allow_shared(self, shared_bytes) except? 0:
-        cdef Scope scope = self.heap.scope
+        cdef TenantContext scope = self.heap.scope
         cdef CUresult status
         size = parse_size(shared_bytes, "shared_bytes")
         if size > self.shared_limit:
@@ -163,7 +163,7 @@ cdef class Function:
                 f"room for {format_size(self.shared_limit)}")
         if size > self.shared_allowed:
             # Straight to the limit, so that no launcher can lower it under another.
-            with scope.visit():
+            with scope.guard():
                 with nogil:
                     status = scope.context.api.cuFuncSetAttribute(
                         self.handle, cuda.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,

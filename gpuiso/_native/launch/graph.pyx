@@ -4,16 +4,16 @@ cimport cython
 from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 
-from ..device.context cimport Scope, enter_context, leave_context
+from ..device.context cimport TenantContext, enter_context, leave_context
 from ..host.core cimport gi_add
 from ..device.cuda cimport CUDA_SUCCESS, CUgraph, CUgraphExec, CUresult
 from ..memory.heap cimport Heap
 from ..host.interpreter cimport tuple_items
-from ..streams.lane cimport Lane
-from ..tenant.operand cimport claim, order_after_origins, release
-from ..tenant.stream cimport lane_of
+from ..streams.stream_state cimport StreamState
+from ..tenant.allocation cimport claim, order_after_origins, release
+from ..tenant.stream cimport state_of_stream
 from ..streams.throttle cimport Throttle
-from ..streams.timeline cimport GRAPH, GRAPH_EXEC, Lease, Recording
+from ..streams.timeline cimport GRAPH, GRAPH_EXEC, Lease, Capture
 
 from threading import Lock
 
@@ -33,7 +33,7 @@ cdef class Graph:
     """The work recorded in a `with tenant.capture()` block. It keeps what that work uses."""
 
     cdef Heap heap
-    cdef Recording recording
+    cdef Capture recording
     cdef object thread
     cdef Lease executable
     cdef tuple operands
@@ -44,10 +44,10 @@ cdef class Graph:
         raise TypeError("graphs come from tenant.capture()")
 
     def __enter__(self):
-        cdef Recording recording = Recording()
+        cdef Capture recording = Capture()
         if self.recording is not None:
             raise ValueError("a graph is captured once; call tenant.capture() for another")
-        with self.heap.timeline.visit("start another capture"):
+        with self.heap.timeline.guard("start another capture"):
             self.heap.timeline.begin_recording(recording)
         self.recording, self.thread = recording, PyThread_get_thread_ident()
         return self
@@ -65,13 +65,13 @@ cdef class Graph:
                 self.recording.leases.clear()
 
     cdef int end_capture(self, bint keep) except -1:
-        cdef Scope scope = self.heap.scope
+        cdef TenantContext scope = self.heap.scope
         cdef CUgraph graph = NULL
         cdef CUgraphExec executable = NULL
         cdef CUresult status
         timeline = self.heap.timeline
         timeline.stop_recording(self.thread)
-        with scope.visit():
+        with scope.guard():
             try:
                 timeline.end_recording(self.recording, &graph)
                 scope.check_open()
@@ -91,7 +91,7 @@ cdef class Graph:
 
     def launch(self, stream=None):
         """Replays the work on `stream`. Raises if any buffer that it uses has been freed."""
-        cdef Lane lane = lane_of(self.heap.timeline, stream)
+        cdef StreamState lane = state_of_stream(self.heap.timeline, stream)
         cdef Throttle throttle = self.heap.timeline.throttle
         self.heap.timeline.refuse_in_capture("replay a graph")
         if self.executable is None:
@@ -100,11 +100,11 @@ cdef class Graph:
         if throttle is None:
             self.replay(lane)
         else:
-            with self.heap.scope.visit(), throttle.turn(lane):
+            with self.heap.scope.guard(), throttle.turn(lane):
                 self.replay(lane)
 
-    cdef int replay(self, Lane lane) except -1:
-        cdef Scope scope = self.heap.scope
+    cdef int replay(self, StreamState lane) except -1:
+        cdef TenantContext scope = self.heap.scope
         cdef PyObject** operands = tuple_items(self.operands)
         cdef Py_ssize_t count = len(self.operands)
         cdef CUgraphExec executable = <CUgraphExec>self.executable.resource.handle

@@ -8,7 +8,7 @@ from libc.stdint cimport uint64_t
 from ..host cimport core
 from ..device cimport cuda
 from . cimport launcher
-from ..device.context cimport Scope
+from ..device.context cimport TenantContext
 from ..device.cuda cimport CUDA_SUCCESS, CUdeviceptr, CUfunction, CUjit_option, CUmodule, CUresult
 from .function cimport Function, load_function
 from ..memory.heap cimport Heap
@@ -56,7 +56,7 @@ cdef object unknown_entry(name, entries):
     return ValueError(f"the image has no kernel {name!r}; its kernels are: {shown}{advice}")
 
 
-cdef object load_failure(Scope scope, CUresult status, str log):
+cdef object load_failure(TenantContext scope, CUresult status, str log):
     return CompileError(
         f"{scope.who}: {LOAD_FAILURES[status]} ({scope.driver.name_of(status)})\n{log}".strip(),
         log)
@@ -91,7 +91,7 @@ cdef class ModuleTable:
                     f"kernel {name!r} has {param_bytes(entry.params)} bytes of parameters; this "
                     f"device and driver allow {scope.device.max_param_bytes}")
                 raise CompileError(reason, reason)
-        with timeline.visit("load a module"):
+        with timeline.guard("load a module"):
             timeline.release_dropped()
             for image in images:
                 log = load_image(scope, image.data, &module.handle, &status)
@@ -148,7 +148,7 @@ cdef class ModuleTable:
             self.remove(kernel)
 
 
-cdef str load_image(Scope scope, const char* image, CUmodule* handle, CUresult* status):
+cdef str load_image(TenantContext scope, const char* image, CUmodule* handle, CUresult* status):
     """Returns the compiler's log."""
     cdef char log[LOG_BYTES]
     cdef CUjit_option[2] options = [
@@ -161,7 +161,7 @@ cdef str load_image(Scope scope, const char* image, CUmodule* handle, CUresult* 
     return log.decode(errors="replace")
 
 
-cdef list entries_from_driver(Scope scope, CUmodule module):
+cdef list entries_from_driver(TenantContext scope, CUmodule module):
     """The kernels of an image that we cannot read, such as a compressed fatbin."""
     cdef cuda.gi_api* api = scope.context.api
     cdef unsigned int count = 0, i
@@ -229,7 +229,7 @@ cdef class Module:
         cdef CUfunction handle = NULL
         cdef CUresult status
         cdef KernelHandle kernel
-        with heap.timeline.visit("load a kernel"):
+        with heap.timeline.guard("load a kernel"):
             kernel = self.table.kernels.get(self.registered.get((entry, signature)))
             if kernel is not None:
                 return kernel
@@ -257,7 +257,7 @@ cdef class Module:
         cdef CUdeviceptr address = 0
         cdef size_t size = 0
         cdef CUresult status
-        with heap.timeline.visit("look up a symbol"):
+        with heap.timeline.guard("look up a symbol"):
             with nogil:
                 status = heap.scope.context.api.cuModuleGetGlobal(
                     &address, &size, self.handle, c_symbol)
@@ -328,7 +328,7 @@ cdef class KernelHandle:
 
     def unload(self):
         """Removes it from the registry. Its module goes with the last handle and launcher."""
-        cdef Scope scope = self.function.heap.scope
+        cdef TenantContext scope = self.function.heap.scope
         if scope.closed:
             scope.check_open()
         if not self.parent.table.remove(self):

@@ -17,11 +17,11 @@ from ..device.cuda cimport CUDA_SUCCESS, CUfunction, CUresult, CUstream
 from .function cimport Shape
 from ..memory.heap cimport Heap
 from ..host.interpreter cimport PyVectorcall_NARGS, gi_enable_vectorcall, tuple_items
-from ..streams.lane cimport Lane, Marker
-from ..tenant.operand cimport claim, order_after_origins, record_operands, release
-from ..tenant.stream cimport Stream, home_stream, lane_of
+from ..streams.stream_state cimport StreamState, Marker
+from ..tenant.allocation cimport claim, order_after_origins, record_operands, release
+from ..tenant.stream cimport Stream, home_stream, state_of_stream
 from ..streams.throttle cimport Throttle
-from ..streams.timeline cimport Recording
+from ..streams.timeline cimport Capture
 
 import sys
 from collections import deque
@@ -60,8 +60,8 @@ cdef inline CUresult enqueue(
 
 
 cdef inline int submit_now(
-    Function function, Shape* shape, Lane lane, bint hold_gil, Packed* packed, Py_ssize_t times,
-    Recording recording,
+    Function function, Shape* shape, StreamState lane, bint hold_gil, Packed* packed, Py_ssize_t times,
+    Capture recording,
 ) except -1:
     cdef PyObject* heap = <PyObject*>function.heap
     cdef Context* context = &function.heap.scope.context
@@ -95,38 +95,38 @@ cdef inline int submit_now(
     return 0
 
 
-cdef int submit_by_detour(
-    Function function, Shape* shape, Lane lane, bint hold_gil, Packed* packed, Py_ssize_t times
+cdef int submit_with_hooks(
+    Function function, Shape* shape, StreamState lane, bint hold_gil, Packed* packed, Py_ssize_t times
 ) except -1:
-    cdef Recording recording = function.heap.timeline.recording()
+    cdef Capture recording = function.heap.timeline.recording()
     cdef Throttle throttle = function.heap.timeline.throttle
     if recording is not None or throttle is None or times == 0:
         return submit_now(function, shape, lane, hold_gil, packed, times, recording)
     check_operands(function, lane, packed)  # a refusal need not wait its turn
     for _ in range(times):
-        with function.heap.scope.visit(), throttle.turn(lane):
+        with function.heap.scope.guard(), throttle.turn(lane):
             submit_now(function, shape, lane, hold_gil, packed, 1, None)
         PyErr_CheckSignals()
     return 0
 
 
 cdef inline int submit(
-    Function function, Shape* shape, Lane lane, bint hold_gil, Packed* packed, Py_ssize_t times
+    Function function, Shape* shape, StreamState lane, bint hold_gil, Packed* packed, Py_ssize_t times
 ) except -1:
     """Checks the tenant, the stream and the buffers, and queues the launch `times` over."""
-    if unlikely(gi_load(&function.heap.timeline.detours) != 0):
-        return submit_by_detour(function, shape, lane, hold_gil, packed, times)
+    if unlikely(gi_load(&function.heap.timeline.hook_count) != 0):
+        return submit_with_hooks(function, shape, lane, hold_gil, packed, times)
     return submit_now(function, shape, lane, hold_gil, packed, times, None)
 
 
-cdef int check_operands(Function function, Lane lane, Packed* packed) except -1:
+cdef int check_operands(Function function, StreamState lane, Packed* packed) except -1:
     claim(function.heap, lane, packed.buffers, packed.buffer_count)
     release(function.heap, lane, packed.buffers, packed.buffer_count)
     return 0
 
 
 cdef inline int launch(
-    Function function, Shape* shape, Lane lane, bint hold_gil, PyObject** args, Py_ssize_t count
+    Function function, Shape* shape, StreamState lane, bint hold_gil, PyObject** args, Py_ssize_t count
 ) except -1:
     cdef PyObject* signature = <PyObject*>function.signature
     cdef uint64_t frame[FRAME_PARTS * USUAL_PART_BYTES >> 3]  # words, for their alignment
@@ -138,7 +138,7 @@ cdef inline int launch(
 
 
 cdef int launch_with_large_frame(
-    Function function, Shape* shape, Lane lane, bint hold_gil, PyObject** args, Py_ssize_t count
+    Function function, Shape* shape, StreamState lane, bint hold_gil, PyObject** args, Py_ssize_t count
 ) except -1:
     cdef size_t part_bytes = function.signature.part_bytes
     cdef char* frame = <char*>alloca(FRAME_PARTS * part_bytes)
@@ -170,7 +170,7 @@ cdef int launch_with_keywords(
     if values[3] == NULL:
         return launch(function, &shape, function.heap.timeline.home, False, args, count)
     return launch(
-        function, &shape, lane_of(function.heap.timeline, <object>values[3]), False, args, count)
+        function, &shape, state_of_stream(function.heap.timeline, <object>values[3]), False, args, count)
 
 
 cdef Py_ssize_t place_of_keyword(name) except -1:
@@ -182,7 +182,7 @@ cdef Py_ssize_t place_of_keyword(name) except -1:
 
 cdef object configure(Function function, grid, block, shared_bytes, stream, bint hold_gil):
     cdef Launcher launcher = Launcher.__new__(Launcher)
-    launcher.lane = lane_of(function.heap.timeline, stream)
+    launcher.lane = state_of_stream(function.heap.timeline, stream)
     function.heap.scope.check_open()
     if stream is not None:
         (<Stream>stream)._check_open()
@@ -199,7 +199,7 @@ cdef class Launcher:
 
     cdef void* vectorcall
     cdef Function function
-    cdef Lane lane
+    cdef StreamState lane
     cdef Shape shape
     cdef bint hold_gil
     cdef object stream  # held, since dropping it would close it
@@ -213,7 +213,7 @@ cdef class Launcher:
 
     def _launch_on(self, stream, tuple args not None):
         """Launches on `stream` instead of the configured one."""
-        cdef Lane lane = lane_of(self.function.heap.timeline, stream)
+        cdef StreamState lane = state_of_stream(self.function.heap.timeline, stream)
         launch(self.function, &self.shape, lane, self.hold_gil, tuple_items(args), len(args))
 
     def bind(self, *args):
@@ -264,7 +264,7 @@ cdef class BoundLaunch:
         cdef PyObject* function = <PyObject*>self.launcher.function
         cdef PyObject* lane = <PyObject*>self.launcher.lane
         return submit(
-            <Function>function, &self.launcher.shape, <Lane>lane, self.launcher.hold_gil,
+            <Function>function, &self.launcher.shape, <StreamState>lane, self.launcher.hold_gil,
             &self.packed, times)
 
     def __call__(self):
@@ -281,13 +281,13 @@ cdef class BoundLaunch:
         if remaining > BATCH * BATCHES_AHEAD and timeline.recording() is None:
             ahead = deque()
             self.submit(0)  # a refusal need not wait
-            with timeline.scope.visit():
+            with timeline.scope.guard():
                 self.launcher.lane.wait(INFINITY)  # how full the queue is already, nobody can tell
         while remaining > BATCH:
             self.submit(BATCH)
             remaining -= BATCH
             if ahead is not None:
-                with timeline.scope.visit():
+                with timeline.scope.guard():
                     ahead.append(self.launcher.lane.mark())
                     oldest = ahead.popleft() if len(ahead) == BATCHES_AHEAD else None
                     if oldest is not None:
@@ -313,7 +313,7 @@ cdef object call_launcher(Launcher self, PyObject** args, size_t count, PyObject
     cdef PyObject* function = <PyObject*>self.function
     cdef PyObject* lane = <PyObject*>self.lane
     launch(
-        <Function>function, &self.shape, <Lane>lane, self.hold_gil, args, PyVectorcall_NARGS(count))
+        <Function>function, &self.shape, <StreamState>lane, self.hold_gil, args, PyVectorcall_NARGS(count))
 
 
 cdef object call_bound(BoundLaunch self, PyObject** args, size_t count, PyObject* keywords):

@@ -1,9 +1,9 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from ..device.context cimport Scope
+from ..device.context cimport TenantContext
 from ..host.core cimport gi_alloc_result, gi_block, gi_budget, gi_heap, gi_word
-from ..streams.lane cimport Backlog, Lane
+from ..streams.stream_state cimport Backlog, StreamState
 from ..device.registry cimport Registry
 from ..streams.timeline cimport Timeline
 
@@ -16,7 +16,7 @@ cdef class Budget:
 @cython.final
 cdef class Heap:
     cdef gi_heap* core
-    cdef Scope scope
+    cdef TenantContext scope
     cdef Timeline timeline
     cdef Registry registry
     cdef Budget budget
@@ -29,7 +29,7 @@ cdef class Heap:
     cdef dict borrowed  # handle -> whatever owns the memory of an adopted buffer or a symbol
     cdef dict exports  # id of a live DLPack export -> its address
     # The default stream, once a buffer is exported to it: by DLPack, and by the array interface.
-    cdef Lane default_lane, interface_lane
+    cdef StreamState default_lane, interface_lane
     # Lets one thread at a time grow or trim the heap, and guards the next two.
     cdef object lock
     cdef dict segments  # address -> (size, first block)
@@ -46,6 +46,6 @@ cdef class Heap:
     cdef int reclaim(self) except -1
     cdef int trim_neighbours(self, bint wait) except -1
     cdef int trim_locked(self) except -1
-    cdef int release_leaving(self, Lane lane) except -1
-    cdef int release_unexported(self, Lane lane) except -1
+    cdef int release_leaving(self, StreamState lane) except -1
+    cdef int release_unexported(self, StreamState lane) except -1
     cdef int end_export(self, key) except -1

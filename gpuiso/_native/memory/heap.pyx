@@ -12,13 +12,13 @@ from ..host cimport core
 from ..device.context cimport wait_until
 from ..host.core cimport GI_NO_LIMIT, gi_load
 from ..device.cuda cimport CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, CUdeviceptr, CUresult, gi_api
-from ..streams.lane cimport new_lane
+from ..streams.stream_state cimport new_stream_state
 
 from bisect import bisect_left
 from contextlib import suppress
 from threading import RLock
 
-from gpuiso._base import chores
+from gpuiso._base import deferred
 from gpuiso._base.sizes import format_size
 from gpuiso.errors import (
     ClosedError, DeviceFaultError, DriverError, QuotaExceededError, UnsupportedError)
@@ -70,7 +70,7 @@ cdef class Heap:
         """Takes the whole limit from the driver, if the tenant asked to reserve it."""
         cdef gi_block* whole
         if self.prepaid and self.limit:
-            with self.scope.visit(), self.lock:
+            with self.scope.guard(), self.lock:
                 whole = self.grow_at_any_cost(core.gi_charge_for(self.limit))
                 core.gi_heap_give(self.core, whole)
 
@@ -111,7 +111,7 @@ cdef class Heap:
             if result == core.GI_ALLOCATED:
                 return block
         try:
-            with self.scope.visit(), self.lock:
+            with self.scope.guard(), self.lock:
                 block = self.find_room(size)
         except BaseException:
             core.gi_heap_refund(self.core, size)
@@ -232,7 +232,7 @@ cdef class Heap:
             if other is None or other is self or other.prepaid or not other.lock.acquire(False):
                 continue
             try:
-                with other.scope.visit():
+                with other.scope.guard():
                     other.timeline.home.refuse_if_captured()
                     if wait:
                         other.pending.wait()
@@ -246,7 +246,7 @@ cdef class Heap:
         return 0
 
     def trim(self):
-        with self.timeline.visit("trim its cache"), self.lock:
+        with self.timeline.guard("trim its cache"), self.lock:
             self.pending.wait()
             self.reclaim()
             self.trim_locked()
@@ -261,7 +261,7 @@ cdef class Heap:
                     self.leaving[address] = size
         return self.release_leaving(self.timeline.home)
 
-    cdef int release_leaving(self, Lane lane) except -1:
+    cdef int release_leaving(self, StreamState lane) except -1:
         """Zeroes and frees the leaving segments. If interrupted, the next call carries on."""
         cdef gi_api* api = self.scope.context.api
         cdef CUdeviceptr address
@@ -305,7 +305,7 @@ cdef class Heap:
             core.gi_heap_leave_budget(self.core)
         self.scope.device.heaps.pop(self.scope.owner, None)
 
-    cdef int release_unexported(self, Lane lane) except -1:
+    cdef int release_unexported(self, StreamState lane) except -1:
         exported = sorted(list(self.exports.values()))
         for address, (size, _) in list(self.segments.items()):
             above = bisect_left(exported, address)
@@ -317,15 +317,15 @@ cdef class Heap:
     cdef int end_export(self, key) except -1:
         del self.exports[key]
         if self.closed and not self.scope.driver.forked:
-            chores.submit(self._release_orphans)
+            deferred.submit(self._release_orphans)
         return 0
 
     def _release_orphans(self):
         # The tenant's streams and events are gone. The default stream, which also waits for
         # consumers' blocking streams, does the zeroing.
         cdef Timeline timeline = Timeline(self.scope, None)
-        cdef Lane default = new_lane(timeline.events, NULL, 0, False)
-        with self.scope.closing_visit(), self.lock:
+        cdef StreamState default = new_stream_state(timeline.events, NULL, 0, False)
+        with self.scope.closing_guard(), self.lock:
             try:
                 with suppress(DeviceFaultError):
                     wait_until(lambda: not default.captured_elsewhere())

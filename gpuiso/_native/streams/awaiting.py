@@ -16,7 +16,7 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from gpuiso._native.streams.lane import Marker
+    from gpuiso._native.streams.stream_state import Marker
 
 _SHORTEST_NAP = 10e-6
 _LONGEST_NAP = 1e-3

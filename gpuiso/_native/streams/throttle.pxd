@@ -1,21 +1,21 @@
 cimport cython
 
-from ..device.context cimport Scope
-from .lane cimport Backlog, Lane
+from ..device.context cimport TenantContext
+from .stream_state cimport Backlog, StreamState
 
 
 @cython.final
 cdef class Throttle:
-    cdef Scope scope
+    cdef TenantContext scope
     cdef Backlog unfinished
     cdef object lock  # guards `vacancies`
     cdef Py_ssize_t vacancies
 
-    cdef Turn turn(self, Lane lane)
+    cdef Turn turn(self, StreamState lane)
 
 
 @cython.final
 cdef class Turn:
     cdef Throttle throttle
-    cdef Lane lane
+    cdef StreamState lane
     cdef bint counted

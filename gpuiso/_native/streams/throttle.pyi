@@ -1,10 +1,10 @@
 from typing import final
 
-from gpuiso._native.device.context import Scope
+from gpuiso._native.device.context import TenantContext
 
 @final
 class Throttle:
-    def __init__(self, scope: Scope, limit: int) -> None: ...
+    def __init__(self, scope: TenantContext, limit: int) -> None: ...
 
 @final
 class Turn:

@@ -10,12 +10,12 @@ from threading import RLock
 @cython.final
 @cython.no_gc_clear
 cdef class Throttle:
-    def __init__(self, Scope scope not None, Py_ssize_t limit):
+    def __init__(self, TenantContext scope not None, Py_ssize_t limit):
         self.scope, self.vacancies = scope, limit
         self.unfinished = Backlog()
         self.lock = RLock()
 
-    cdef Turn turn(self, Lane lane):
+    cdef Turn turn(self, StreamState lane):
         """A `with` block, within a visit to the scope, that waits for room for one launch."""
         cdef Turn turn = Turn.__new__(Turn)
         turn.throttle, turn.lane = self, lane

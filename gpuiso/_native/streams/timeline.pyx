@@ -12,7 +12,7 @@ from ..device cimport cuda
 from ..device.context cimport deadline_after
 from ..host.core cimport gi_add, gi_gate_is_drained, gi_gate_shut, gi_load
 from ..device.cuda cimport CUDA_SUCCESS, CUgraphExec, CUmodule, CUresult, gi_api
-from .lane cimport Marker, new_lane
+from .stream_state cimport Marker, new_stream_state
 
 from collections import deque
 
@@ -53,7 +53,7 @@ cdef class Lease:
 
 
 @cython.final
-cdef class Recording:
+cdef class Capture:
     """An open capture: its private stream, and what the captured work uses."""
 
     def __cinit__(self):
@@ -63,7 +63,7 @@ cdef class Recording:
 @cython.final
 @cython.no_gc_clear
 cdef class Timeline:
-    def __init__(self, Scope scope not None, max_in_flight):
+    def __init__(self, TenantContext scope not None, max_in_flight):
         self.scope = scope
         self.events = EventPool(scope)
         self.recordings, self.captures, self.lanes, self.resources = {}, {}, {}, {}
@@ -71,20 +71,20 @@ cdef class Timeline:
         self.retained, self.disposals = Backlog(), Backlog()
         if max_in_flight is not None:
             self.throttle = Throttle(scope, max_in_flight)
-            gi_add(&self.detours, 1)
+            gi_add(&self.hook_count, 1)
 
     def open(self, priority):
         """Makes the tenant's own stream; with no priority, that is the default stream."""
-        with self.scope.visit():
+        with self.scope.guard():
             self.scope.unrecorded_event = self.events.create(False)
             if priority is None:
                 self.home = self.add_lane(NULL, 0, False)
             else:
                 self.home = self.create_lane(priority)
 
-    cdef Recording recording(self):
+    cdef Capture recording(self):
         """The calling thread's open capture, or None."""
-        if gi_load(&self.detours) == 0:
+        if gi_load(&self.hook_count) == 0:
             return None
         return self.recordings.get(PyThread_get_thread_ident())
 
@@ -95,22 +95,22 @@ cdef class Timeline:
                 "device copies and fills. Do it before or after.")
         return 0
 
-    cpdef Visit visit(self, str action):
+    cpdef ContextGuard guard(self, str action):
         """A visit to the scope, for an action that a capture cannot record."""
         self.refuse_in_capture(action)
-        return self.scope.visit()
+        return self.scope.guard()
 
-    cdef Lane add_lane(self, CUstream handle, int priority, bint owned):
-        lane = new_lane(self.events, handle, priority, owned)
+    cdef StreamState add_lane(self, CUstream handle, int priority, bint owned):
+        lane = new_stream_state(self.events, handle, priority, owned)
         self.lanes[lane] = None
         return lane
 
-    cdef Lane create_lane(self, int priority):
+    cdef StreamState create_lane(self, int priority):
         return self.add_lane(self.scope.create_stream(priority), priority, True)
 
     cdef int sweep(self) except -1:
         """Seals closed lanes, and lets go of what finished work held. It never blocks."""
-        cdef Lane lane
+        cdef StreamState lane
         cdef list closing
         if self.closing_lanes:
             closing = drain(self.closing_lanes)
@@ -126,7 +126,7 @@ cdef class Timeline:
         return self.retained.collect([])
 
     cdef int synchronize_lanes(self, double deadline) except -1:
-        markers = [(<Lane>lane).mark() for lane in list(self.lanes)]
+        markers = [(<StreamState>lane).mark() for lane in list(self.lanes)]
         for marker in markers:
             if marker is not None:
                 (<Marker>marker).synchronize(deadline)
@@ -134,7 +134,7 @@ cdef class Timeline:
 
     def synchronize(self, timeout):
         cdef double deadline = deadline_after(timeout)
-        with self.visit("wait for its streams"):
+        with self.guard("wait for its streams"):
             self.synchronize_lanes(deadline)
             self.sweep()
             if timeout is None:
@@ -187,11 +187,11 @@ cdef class Timeline:
                 self.dropped_resources.extend(batch)
         return 0
 
-    cdef int begin_recording(self, Recording recording) except -1:
+    cdef int begin_recording(self, Capture recording) except -1:
         cdef CUresult status
         cdef int priority = self.home.priority
         # Not among self.lanes: querying a capturing stream would invalidate the capture.
-        cdef Lane lane = new_lane(self.events, self.scope.create_stream(priority), priority, True)
+        cdef StreamState lane = new_stream_state(self.events, self.scope.create_stream(priority), priority, True)
         # The other modes would make the driver refuse calls by other tenants and libraries.
         with nogil:
             status = self.scope.context.api.cuStreamBeginCapture(
@@ -202,18 +202,18 @@ cdef class Timeline:
         recording.lane = lane
         self.captures[recording] = True
         self.recordings[PyThread_get_thread_ident()] = recording
-        gi_add(&self.detours, 1)
+        gi_add(&self.hook_count, 1)
         return 0
 
     cdef int stop_recording(self, thread) except -1:
         """Sends the thread's work back to its streams, whatever becomes of the driver's capture."""
         if self.recordings.pop(thread, None) is not None:
-            gi_add(&self.detours, -1)
+            gi_add(&self.hook_count, -1)
         return 0
 
-    cdef int end_recording(self, Recording recording, CUgraph* graph) except -1:
+    cdef int end_recording(self, Capture recording, CUgraph* graph) except -1:
         """If this fails, closing the tenant tries again."""
-        cdef Lane lane = recording.lane
+        cdef StreamState lane = recording.lane
         cdef CUresult status
         if self.captures[recording]:
             with nogil:
@@ -246,7 +246,7 @@ cdef class Timeline:
 
     def close(self):
         """Closing, last step: releases every resource, stream and event."""
-        cdef Lane lane
+        cdef StreamState lane
         self.retained.close()
         self.disposals.close()
         for resource in list(self.resources):

@@ -1,13 +1,13 @@
 cimport cython
 
-from ..streams.lane cimport Lane, Marker
+from ..streams.stream_state cimport StreamState, Marker
 from ..streams.timeline cimport Timeline
 
 
 @cython.final
 cdef class Stream:
     cdef Timeline timeline
-    cdef Lane lane
+    cdef StreamState lane
     cdef object __weakref__
 
     cpdef int _check_open(self) except -1
@@ -22,4 +22,4 @@ cdef class Event:
 
 
 cpdef Stream home_stream(Timeline timeline)
-cdef Lane lane_of(Timeline timeline, stream)
+cdef StreamState state_of_stream(Timeline timeline, stream)

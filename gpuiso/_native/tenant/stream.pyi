@@ -3,7 +3,7 @@ from types import TracebackType
 from typing import Any, final
 
 from gpuiso._base.types import InstanceId
-from gpuiso._native.streams.lane import Marker
+from gpuiso._native.streams.stream_state import Marker
 from gpuiso._native.streams.timeline import Timeline
 
 def home_stream(timeline: Timeline) -> Stream: ...

@@ -4,14 +4,14 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
-from ..device.context cimport Scope, deadline_after
+from ..device.context cimport TenantContext, deadline_after
 from ..host.core cimport gi_gate_enter, gi_gate_is_shut, gi_gate_leave, gi_gate_shut
 from ..device.cuda cimport CUcontext, CUresult, CUstream
 
 from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
 
 
-cdef Lane lane_of(Timeline timeline, stream):
+cdef StreamState state_of_stream(Timeline timeline, stream):
     """The lane behind a `stream=` argument, once it is known to be this tenant's."""
     if stream is None:
         return timeline.home
@@ -32,7 +32,7 @@ cdef Event own_event(Timeline timeline, event):
     return event
 
 
-cdef Stream wrap(Timeline timeline, Lane lane):
+cdef Stream wrap(Timeline timeline, StreamState lane):
     cdef Stream stream = Stream.__new__(Stream)
     stream.timeline, stream.lane = timeline, lane
     if lane.owned:
@@ -55,29 +55,29 @@ cpdef Stream home_stream(Timeline timeline):
 
 def own_stream(Timeline timeline not None, stream):
     """Checks a `stream=` argument, and returns the driver's handle."""
-    lane = lane_of(timeline, stream)
+    lane = state_of_stream(timeline, stream)
     if stream is not None:
         (<Stream>stream)._check_open()
     return <uintptr_t>lane.handle
 
 
 def create_stream(Timeline timeline not None, int priority):
-    with timeline.scope.visit():
+    with timeline.scope.guard():
         timeline.sweep()
         return wrap(timeline, timeline.create_lane(priority))
 
 
 def borrow_stream(Timeline timeline not None, uintptr_t handle, provider):
     """Wraps a stream that another library owns, and keeps `provider` while it is needed."""
-    cdef Scope scope = timeline.scope
+    cdef TenantContext scope = timeline.scope
     cdef CUcontext context = NULL
     cdef int priority = 0
     cdef CUresult status
     cdef Stream ours = scope.device.streams.get(handle)
     if ours is not None and not ours.lane.sealed:
-        lane_of(timeline, ours)
+        state_of_stream(timeline, ours)
         return ours
-    with scope.visit():
+    with scope.guard():
         timeline.sweep()
         with nogil:
             status = scope.context.api.cuStreamGetCtx(<CUstream>handle, &context)
@@ -136,7 +136,7 @@ cdef class Stream:
 
     def _mark(self):
         """Returns a Marker at the end of the work queued so far, or None if that is done."""
-        with self.timeline.scope.visit():
+        with self.timeline.scope.guard():
             return self.lane.mark()
 
     cpdef int _check_open(self) except -1:
@@ -156,7 +156,7 @@ cdef class Stream:
 
     def done(self):
         """Whether all the work queued so far has finished."""
-        with self.timeline.visit("query a stream"):
+        with self.timeline.guard("query a stream"):
             self._check_open()
             if not self.lane.idle():
                 return False
@@ -167,14 +167,14 @@ cdef class Stream:
     def synchronize(self, timeout=None):
         """Waits for the work queued so far. Raises TimeoutError after `timeout` seconds."""
         cdef double deadline = deadline_after(timeout)
-        with self.timeline.visit("wait for a stream"):
+        with self.timeline.guard("wait for a stream"):
             self._check_open()
             self.lane.synchronize(deadline)
             self.timeline.sweep()
 
     def synchronize_async(self):
         """Returns a coroutine that ends when the work queued before this call has finished."""
-        with self.timeline.visit("wait for a stream"):
+        with self.timeline.guard("wait for a stream"):
             self.timeline.sweep()
             self.lane.refuse_if_captured()
             return until_reached(self.record_marker(False))
@@ -183,7 +183,7 @@ cdef class Stream:
         """Marks the end of the work queued so far in `event`, or a new one, and returns it."""
         cdef Event target = (
             create_event(self.timeline) if event is None else own_event(self.timeline, event))
-        with self.timeline.visit("record an event"):
+        with self.timeline.guard("record an event"):
             marker = self.record_marker(True)
         with cython.critical_section(target):
             target.marker, marker = marker, target.marker
@@ -195,7 +195,7 @@ cdef class Stream:
         The host does not wait, unless another library is capturing this stream.
         """
         cdef Marker marker = recorded_in(own_event(self.timeline, event))
-        with self.timeline.visit("wait for an event"):
+        with self.timeline.guard("wait for an event"):
             if not gi_gate_enter(&self.lane.gate):
                 self.lane.refuse_closed()
             try:
@@ -205,7 +205,7 @@ cdef class Stream:
 
     def close(self):
         """Gives up the stream without waiting. Its queued work still runs."""
-        cdef Scope scope = self.timeline.scope
+        cdef TenantContext scope = self.timeline.scope
         if scope.closed or scope.driver.forked:
             return
         if self.lane is self.timeline.home:
@@ -213,7 +213,7 @@ cdef class Stream:
         if gi_gate_shut(&self.lane.gate):
             self.timeline.closing_lanes.append(self.lane)
         try:
-            with scope.visit():
+            with scope.guard():
                 self.timeline.sweep()
         except (ClosedError, DeviceFaultError):
             pass  # what is left goes with the tenant
@@ -261,30 +261,30 @@ cdef class Event:
     def done(self):
         """Whether the work before the event has finished."""
         cdef Marker marker = recorded_in(self)
-        with self.timeline.visit("query an event"):
+        with self.timeline.guard("query an event"):
             return marker is None or marker.done()
 
     def synchronize(self, timeout=None):
         """Waits for the work before the event. Raises TimeoutError after `timeout` seconds."""
         cdef double deadline = deadline_after(timeout)
         cdef Marker marker = recorded_in(self)
-        with self.timeline.visit("wait for an event"):
+        with self.timeline.guard("wait for an event"):
             if marker is not None:
                 marker.synchronize(deadline)
             self.timeline.sweep()
 
     def synchronize_async(self):
         """Returns a coroutine that ends when the work before the event has finished."""
-        with self.timeline.visit("wait for an event"):
+        with self.timeline.guard("wait for an event"):
             return until_reached(recorded_in(self))
 
     def elapsed_ms(self, end):
         """Waits for both events, and returns the GPU's milliseconds from this one to `end`."""
-        cdef Scope scope = self.timeline.scope
+        cdef TenantContext scope = self.timeline.scope
         cdef Marker first = recorded_in(self), second = recorded_in(own_event(self.timeline, end))
         cdef float milliseconds = 0
         cdef CUresult status
-        with self.timeline.visit("time events"):
+        with self.timeline.guard("time events"):
             if first is None or second is None:
                 raise ValueError("both events must be recorded before they can be timed")
             first.wait(INFINITY)

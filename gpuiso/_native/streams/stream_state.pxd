@@ -1,14 +1,14 @@
 cimport cython
 from libc.stdint cimport uint64_t
 
-from ..device.context cimport Scope
+from ..device.context cimport TenantContext
 from ..host.core cimport gi_gate
 from ..device.cuda cimport CUevent, CUstream
 
 
 @cython.final
 cdef class EventPool:
-    cdef Scope scope
+    cdef TenantContext scope
     cdef list created
     cdef object idle, idle_timed
     cdef bint work_finished
@@ -35,8 +35,8 @@ cdef class Marker:
 
 
 @cython.final
-cdef class Lane:
-    cdef Scope scope
+cdef class StreamState:
+    cdef TenantContext scope
     cdef EventPool events
     cdef CUstream handle
     cdef gi_gate gate
@@ -53,7 +53,7 @@ cdef class Lane:
     cdef int refuse_if_captured(self) except -1
     cdef bint idle(self) except -1
     cdef Marker mark(self)
-    cdef int follow(self, Lane other) except -1
+    cdef int follow(self, StreamState other) except -1
     cdef int follow_marker(self, Marker marker) except -1
     cdef int wait(self, double deadline) except -1
     cdef int synchronize(self, double deadline) except -1
@@ -63,7 +63,7 @@ cdef class Lane:
     cdef int destroy(self) except -1
 
 
-cdef Lane new_lane(EventPool events, CUstream handle, int priority, bint owned)
+cdef StreamState new_stream_state(EventPool events, CUstream handle, int priority, bint owned)
 
 
 @cython.final

@@ -14,14 +14,14 @@ from gpuiso.errors import InvalidHandleError
 
 @cython.no_gc
 @cython.freelist(16)
-cdef class Operand:
+cdef class Allocation:
     """The part of a Buffer that launches, copies and graphs check."""
 
     def __dealloc__(self):
         if self.dropped:
             self.release_memory()
 
-    cdef int register(self, Heap heap, Lane origin) except -1:
+    cdef int register(self, Heap heap, StreamState origin) except -1:
         self.heap, self.origin = heap, origin
         core.gi_add(&heap.buffer_count, 1)
         self.dropped = True  # so that the memory goes back if this fails
@@ -30,21 +30,21 @@ cdef class Operand:
         self.dropped = False
         return 0
 
-    cdef Operand root(self):
+    cdef Allocation root(self):
         return self if self.base is None else self.base
 
     cdef int check_live(self) except -1:
         self.heap.scope.check_open()
-        return 0 if core.gi_slot_is_live(self.slot, self.key) else refuse_operand(self.heap, self)
+        return 0 if core.gi_slot_is_live(self.slot, self.key) else refuse_allocation(self.heap, self)
 
     cdef list users(self):
         """Every lane that may have work on this memory."""
         cdef set others = self.root().other_lanes
         return [self.origin] if others is None else [self.origin, *list(others)]
 
-    cdef int note_user(self, Lane lane) except -1:
+    cdef int note_user(self, StreamState lane) except -1:
         """Notes a lane that has been ordered after the origin."""
-        cdef Operand root = self.root()
+        cdef Allocation root = self.root()
         cdef set lanes = {lane}
         with cython.critical_section(root):
             if root.other_lanes is None:
@@ -53,7 +53,7 @@ cdef class Operand:
         lanes.add(lane)
         # A long-lived buffer must not collect every short-lived stream.
         if len(lanes) % 16 == 0:
-            lanes.difference_update([old for old in list(lanes) if (<Lane>old).known_finished()])
+            lanes.difference_update([old for old in list(lanes) if (<StreamState>old).known_finished()])
         return 0
 
     cdef int kill(self) except -1:
@@ -61,14 +61,14 @@ cdef class Operand:
         cdef Heap heap = self.heap
         cdef core.gi_kill_result result = core.gi_slot_kill(self.slot, self.key)
         if result == core.GI_ALREADY_DEAD:
-            return refuse_operand(heap, self)
+            return refuse_allocation(heap, self)
         if unlikely(len(heap.kept) != 0):
             heap.kept.pop(self.key, None)
-        if result == core.GI_STILL_PINNED:
+        if result == core.GI_STILL_HELD:
             # An export may last for ever, so an allocation must not wait for it.
             if not self.exported:
                 heap.lingering.add(self.key)
-            if gi_slot_unpin(self.slot):
+            if gi_slot_release(self.slot):
                 retire(self)
             return 0
         heap.registry.recycle(self.slot)
@@ -86,16 +86,16 @@ cdef class Operand:
 
 cdef void unregister_dropped(PyObject* operand) noexcept:
     """The first step of deallocation, taken while the reference count still shows zero."""
-    if ((<Operand>operand).slot != NULL and (<Operand>operand).base is None
-            and core.gi_slot_kill((<Operand>operand).slot, (<Operand>operand).key)
+    if ((<Allocation>operand).slot != NULL and (<Allocation>operand).base is None
+            and core.gi_slot_kill((<Allocation>operand).slot, (<Allocation>operand).key)
             != core.GI_ALREADY_DEAD):
-        (<Operand>operand).heap.registry.recycle((<Operand>operand).slot)
-        (<Operand>operand).dropped = True
+        (<Allocation>operand).heap.registry.recycle((<Allocation>operand).slot)
+        (<Allocation>operand).dropped = True
 
 
-cdef void retire(Operand operand) noexcept:
+cdef void retire(Allocation operand) noexcept:
     """Finishes a free, once the last pin is gone."""
-    cdef Operand root = operand.root()
+    cdef Allocation root = operand.root()
     root.heap.registry.recycle(root.slot)
     try:
         root.release_memory()
@@ -103,25 +103,25 @@ cdef void retire(Operand operand) noexcept:
         root.heap.lingering.discard(root.key)
 
 
-cdef int refuse_operand(Heap heap, Operand operand) except -1:
+cdef int refuse_allocation(Heap heap, Allocation operand) except -1:
     if operand.heap is not heap:
         raise heap.scope.foreign(f"buffer {operand.key}", operand.heap.scope.owner)
     raise heap.scope.rejected(InvalidHandleError(
         f"{heap.scope.who} used buffer {operand.key}, which has been freed"))
 
 
-cdef int order_after_origins(Lane lane, PyObject** operands, Py_ssize_t count) except -1:
+cdef int order_after_origins(StreamState lane, PyObject** operands, Py_ssize_t count) except -1:
     """On a buffer's first use on a stream, makes that stream wait for the buffer's origin."""
-    cdef Operand operand
+    cdef Allocation operand
     cdef list followed = []
     cdef Py_ssize_t i
     for i in range(count):
-        operand = <Operand>operands[i]
+        operand = <Allocation>operands[i]
         if operand.origin is lane:
             continue
         if lane not in (operand.root().other_lanes or ()):
             if operand.origin not in followed:
-                with lane.scope.visit():
+                with lane.scope.guard():
                     lane.follow(operand.origin)
                 followed.append(operand.origin)
             operand.note_user(lane)
@@ -129,21 +129,21 @@ cdef int order_after_origins(Lane lane, PyObject** operands, Py_ssize_t count) e
     return 0
 
 
-cdef int record_operands(Recording recording, PyObject** operands, Py_ssize_t count) except -1:
+cdef int record_operands(Capture recording, PyObject** operands, Py_ssize_t count) except -1:
     cdef Py_ssize_t i
     for i in range(count):
-        recording.operands[(<Operand>operands[i]).key] = (<Operand>operands[i]).root()
+        recording.operands[(<Allocation>operands[i]).key] = (<Allocation>operands[i]).root()
     return 0
 
 
-cdef Access access(Heap heap, Lane lane, tuple operands):
-    cdef Access result = Access.__new__(Access)
+cdef Claim access(Heap heap, StreamState lane, tuple operands):
+    cdef Claim result = Claim.__new__(Claim)
     result.heap, result.lane, result.operands = heap, lane, operands
     return result
 
 
 @cython.final
-cdef class Access:
+cdef class Claim:
     """A `with` block for a copy or a fill: the operands are claimed, and the context is current.
 
     Work goes on `stream`, which is the capture's if the thread is in one.
@@ -162,7 +162,7 @@ cdef class Access:
                 self.stream = self.lane.handle
                 if unordered:
                     order_after_origins(self.lane, operands, count)
-            self.visit = self.heap.scope.visit()
+            self.visit = self.heap.scope.guard()
             self.visit.begin()
         except BaseException:
             release(self.heap, self.lane, operands, count)
@@ -177,7 +177,7 @@ cdef class Access:
         """Makes the stream wait for every stream that used an operand."""
         if self.recording is None:
             for operand in self.operands:
-                for lane in (<Operand>operand).users():
+                for lane in (<Allocation>operand).users():
                     self.lane.follow(lane)
         return 0
 
@@ -185,6 +185,6 @@ cdef class Access:
         """Makes the host wait for every stream that used an operand, this one included."""
         if self.recording is None:
             for operand in self.operands:
-                for lane in (<Operand>operand).users():
-                    (<Lane>lane).wait(INFINITY)
+                for lane in (<Allocation>operand).users():
+                    (<StreamState>lane).wait(INFINITY)
         return 0

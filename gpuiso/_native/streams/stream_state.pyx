@@ -28,7 +28,7 @@ cdef gi_word serial_numbers
 cdef class EventPool:
     """A tenant's driver events. They are reused, since destroying one can block."""
 
-    def __init__(self, Scope scope not None):
+    def __init__(self, TenantContext scope not None):
         self.scope = scope
         self.created, self.idle, self.idle_timed = [], deque(), deque()
 
@@ -108,7 +108,7 @@ cdef class Marker:
         return True
 
     cdef int wait(self, double deadline) except -1:
-        cdef Scope scope = self.pool.scope
+        cdef TenantContext scope = self.pool.scope
         cdef double start = gi_now(), now = start, pause_at
         cdef CUresult status
         self.refuse_if_captured()
@@ -146,15 +146,15 @@ cdef class Marker:
     def poll(self, bint flush=False):
         """Whether the point has been reached. It may be asked while and after the tenant closes."""
         try:
-            with self.pool.scope.visit():
+            with self.pool.scope.guard():
                 return self.done() if flush else self.reached()
         except ClosedError:
             self.pool.scope.driver.check_usable()
             return self.pool.work_finished
 
 
-cdef Lane new_lane(EventPool events, CUstream handle, int priority, bint owned):
-    cdef Lane lane = Lane.__new__(Lane)
+cdef StreamState new_stream_state(EventPool events, CUstream handle, int priority, bint owned):
+    cdef StreamState lane = StreamState.__new__(StreamState)
     lane.scope, lane.events = events.scope, events
     lane.handle, lane.priority, lane.owned = handle, priority, owned
     lane.token = gi_add(&serial_numbers, 1)
@@ -164,7 +164,7 @@ cdef Lane new_lane(EventPool events, CUstream handle, int priority, bint owned):
 
 @cython.final
 @cython.no_gc_clear
-cdef class Lane:
+cdef class StreamState:
     """A driver stream. Whoever enqueues on it holds its gate.
 
     Sealing gives up the driver's stream and leaves one last marker in its place, so buffers that
@@ -221,7 +221,7 @@ cdef class Lane:
                 return None
             return self.last if self.sealed else self.events.record(self.handle, False)
 
-    cdef int follow(self, Lane other) except -1:
+    cdef int follow(self, StreamState other) except -1:
         """Makes later work here wait for what `other` has queued."""
         if other.handle == self.handle and not other.sealed:
             return 0
@@ -297,8 +297,8 @@ cdef class Backlog:
 
     def __cinit__(self):
         self.unmarked = deque()
-        self.groups = {}  # Lane -> list of Waiting, for which it has no marker yet
-        self.queues = {}  # Lane -> deque of (Marker or None, list of Waiting), oldest first
+        self.groups = {}  # StreamState -> list of Waiting, for which it has no marker yet
+        self.queues = {}  # StreamState -> deque of (Marker or None, list of Waiting), oldest first
         self.lock = RLock()
 
     cdef int add(self, item, lanes) except -1:
@@ -322,8 +322,8 @@ cdef class Backlog:
                 for lane in (<Waiting>waiting).lanes:
                     self.groups.setdefault(lane, []).append(waiting)
             for lane in list(self.groups):
-                if not (skip_captured and (<Lane>lane).captured_elsewhere()):
-                    marker = (<Lane>lane).mark()
+                if not (skip_captured and (<StreamState>lane).captured_elsewhere()):
+                    marker = (<StreamState>lane).mark()
                     if group := self.groups.pop(lane, None):
                         self.queues.setdefault(lane, deque()).append((marker, group))
         return 0

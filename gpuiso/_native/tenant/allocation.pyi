@@ -4,10 +4,10 @@ from typing import final
 from typing_extensions import disjoint_base
 
 @disjoint_base
-class Operand: ...
+class Allocation: ...
 
 @final
-class Access:
+class Claim:
     def __enter__(self) -> None: ...
     def __exit__(
         self,

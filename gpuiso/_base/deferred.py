@@ -31,7 +31,7 @@ def submit(chore: Callable[[], object]) -> None:
 
 
 def wait(timeout: float = -1) -> None:
-    """Waits for the chores submitted so far."""
+    """Waits for the deferred submitted so far."""
     for running in _unfinished.copy():
         if not running.acquire(timeout=timeout):
             return

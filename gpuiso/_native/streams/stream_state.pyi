@@ -1,10 +1,10 @@
 from typing import final
 
-from gpuiso._native.device.context import Scope
+from gpuiso._native.device.context import TenantContext
 
 @final
 class EventPool:
-    def __init__(self, scope: Scope) -> None: ...
+    def __init__(self, scope: TenantContext) -> None: ...
 
 @final
 class Marker:
@@ -15,7 +15,7 @@ class Marker:
     def poll(self, flush: bool = False) -> bool: ...
 
 @final
-class Lane: ...
+class StreamState: ...
 
 @final
 class Waiting: ...
