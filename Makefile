@@ -34,6 +34,7 @@ lint: build $(VENV)/.group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(WITH_TOOLS) cython-lint $(CYTHON_SOURCES)
+	$(BIN)/python scripts/check_layers.py
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --allowlist scripts/stubtest_allowlist.txt gpuiso._native
 

@@ -10,8 +10,8 @@ import numpy as np
 from gpuiso._native.buffers.buffer import Buffer, adopt_memory
 from gpuiso._native.buffers.dlpack import ForeignTensor
 from gpuiso._native.buffers.exchange import refuse_if_isolated
+from gpuiso._native.tenant.state import TenantState
 from gpuiso._native.tenant.stream import Stream, borrow_stream, own_stream
-from gpuiso._parts import TenantState
 from gpuiso.errors import UnsupportedError
 
 _DLPACK_DEVICE_MEMORY = (2, 13)  # CUDA, and CUDA managed
@@ -19,35 +19,35 @@ _LEGACY_STREAM = 1
 _PER_THREAD_STREAM = 2
 
 
-def adopt_array(parts: TenantState, array: Any, stream: Stream | None) -> Buffer:
+def adopt_array(tenant: TenantState, array: Any, stream: Stream | None) -> Buffer:
     """Borrows a device array's memory, for use from `stream` on."""
-    refuse_if_isolated(parts.scope, "adopt an array")
-    handle = own_stream(parts.timeline, stream)
+    refuse_if_isolated(tenant.context, "adopt an array")
+    handle = own_stream(tenant, stream)
     if isinstance(array, Buffer):
-        if array.owner != parts.scope.owner:
-            raise parts.scope.foreign(f"buffer {array.handle}", array.owner)
+        if array.owner != tenant.context.owner:
+            raise tenant.context.foreign(f"buffer {array.handle}", array.owner)
         return array[:] if array.shape else array
     if hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__"):
-        return _adopt_dlpack(parts, array, stream, handle or _LEGACY_STREAM)
+        return _adopt_dlpack(tenant, array, stream, handle or _LEGACY_STREAM)
     if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
-        return _adopt_interface(parts, array, stream, interface)
+        return _adopt_interface(tenant, array, stream, interface)
     raise TypeError(
         f"cannot adopt {type(array).__name__}: it offers neither DLPack nor "
         "__cuda_array_interface__. Use to_device() for data on the host."
     )
 
 
-def _adopt_dlpack(parts: TenantState, array: Any, stream: Stream | None, consumer: int) -> Buffer:
+def _adopt_dlpack(tenant: TenantState, array: Any, stream: Stream | None, consumer: int) -> Buffer:
     kind, ordinal = array.__dlpack_device__()
     if kind not in _DLPACK_DEVICE_MEMORY:
         raise TypeError(
             f"cannot adopt this {type(array).__name__}: it is on the host, or on a device that "
             "is not CUDA's. Use to_device() to copy a host array."
         )
-    if kind == _DLPACK_DEVICE_MEMORY[0] and ordinal != parts.scope.device.ordinal:
+    if kind == _DLPACK_DEVICE_MEMORY[0] and ordinal != tenant.context.device.ordinal:
         raise ValueError(
-            f"cannot adopt memory on device {ordinal}: {parts.scope.who} is on device "
-            f"{parts.scope.device.ordinal}"
+            f"cannot adopt memory on device {ordinal}: {tenant.context.who} is on device "
+            f"{tenant.context.device.ordinal}"
         )
     try:
         capsule = array.__dlpack__(stream=consumer, max_version=(1, 0))
@@ -56,7 +56,7 @@ def _adopt_dlpack(parts: TenantState, array: Any, stream: Stream | None, consume
     tensor = ForeignTensor(capsule)
     _check_contiguous(tensor.shape, tensor.strides, tensor.dtype.itemsize)
     return adopt_memory(
-        parts.heap,
+        tenant,
         tensor.address,
         tensor.shape,
         tensor.dtype,
@@ -68,7 +68,7 @@ def _adopt_dlpack(parts: TenantState, array: Any, stream: Stream | None, consume
 
 
 def _adopt_interface(
-    parts: TenantState, array: Any, stream: Stream | None, interface: dict[str, Any]
+    tenant: TenantState, array: Any, stream: Stream | None, interface: dict[str, Any]
 ) -> Buffer:
     try:
         shape, (address, read_only) = tuple(interface["shape"]), interface["data"]
@@ -84,7 +84,7 @@ def _adopt_interface(
         raise ValueError("the array's __cuda_array_interface__ names stream 0, which it forbids")
     _check_contiguous(shape, interface.get("strides"), dtype.itemsize)
     return adopt_memory(
-        parts.heap,
+        tenant,
         address or 0,
         shape,
         dtype,
@@ -110,23 +110,23 @@ def _check_contiguous(
         expected *= extent
 
 
-def adopt_stream(parts: TenantState, stream: Any) -> Stream:
+def adopt_stream(tenant: TenantState, stream: Any) -> Stream:
     """Borrows a stream, given as an object or a handle."""
-    scope = parts.scope
-    refuse_if_isolated(scope, "adopt a stream")
+    context = tenant.context
+    refuse_if_isolated(context, "adopt a stream")
     if isinstance(stream, Stream):
-        own_stream(parts.timeline, stream)
+        own_stream(tenant, stream)
         return stream
-    if scope.source == "green":
+    if context.source == "green":
         raise UnsupportedError(
-            f"{scope.who} cannot adopt a stream: work on it would not keep to the tenant's SMs"
+            f"{context.who} cannot adopt a stream: work on it would not keep to the tenant's SMs"
         )
     handle = _stream_handle(stream)
     if handle == _PER_THREAD_STREAM:
         raise UnsupportedError(
             "cannot adopt the per-thread default stream: it is another stream in each thread"
         )
-    return borrow_stream(parts.timeline, 0 if handle == _LEGACY_STREAM else handle, stream)
+    return borrow_stream(tenant, 0 if handle == _LEGACY_STREAM else handle, stream)
 
 
 def _stream_handle(stream: Any) -> int:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from gpuiso import _adopt
 from gpuiso._base.arrays import layout
-from gpuiso._base.options import TenantOptions, check_priority, driver_priority
 from gpuiso._base.types import InstanceId, IsolationKind, Priority, TenantStats
-from gpuiso._images.image import read_image
+from gpuiso._images.image import Image, read_image
 from gpuiso._native.buffers.buffer import Allocator, Buffer
 from gpuiso._native.buffers.pinned import pinned_array
+from gpuiso._native.device.registry import find_buffer, find_kernel
 from gpuiso._native.launch.graph import Graph, new_graph
+from gpuiso._native.launch.kernel import KernelHandle, Module, load_kernel, load_module
 from gpuiso._native.tenant import stream as streams
 from gpuiso._registries import no_such
 
@@ -20,10 +21,8 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
     from gpuiso._base.files import Source
-    from gpuiso._native.device.registry import Registry
-    from gpuiso._native.launch.kernel import KernelHandle, Module
+    from gpuiso._native.tenant.state import TenantState
     from gpuiso._native.tenant.stream import Event, Stream
-    from gpuiso._parts import TenantState
 
 
 class Tenant(Allocator):
@@ -32,29 +31,26 @@ class Tenant(Allocator):
     Any number of threads may use a tenant at once.
     """
 
-    __slots__ = ("__weakref__", "_options", "_parts", "_registry", "_stream")
+    __slots__ = ("__weakref__", "_state", "_stream")
 
-    def __init__(self, parts: TenantState, options: TenantOptions, registry: Registry) -> None:
-        super().__init__(parts.heap)
-        self._parts = parts
-        self._options = options
-        self._registry = registry
-        self._stream = streams.home_stream(parts.timeline)
+    def __init__(self, state: TenantState) -> None:
+        self._state = state
+        self._stream = streams.home_stream(state)
 
     @property
     def id(self) -> InstanceId:
         """The integer that its objects give as their `owner`."""
-        return self._parts.scope.owner
+        return self._state.context.owner
 
     @property
     def name(self) -> str:
         """Its name, unique among the runtime's open tenants."""
-        return self._parts.scope.name
+        return self._state.context.name
 
     @property
     def isolation(self) -> IsolationKind:
         """Its isolation level."""
-        return self._options.isolation
+        return self._state.options.isolation
 
     @property
     def stream(self) -> Stream:
@@ -64,26 +60,26 @@ class Tenant(Allocator):
     @property
     def context_source(self) -> str:
         """Where its context came from: "primary", "created", "mps" or "green"."""
-        return self._parts.scope.source
+        return self._state.context.source
 
     @property
     def sm_count(self) -> int:
         """The SMs that it was granted; all of the device's, unless it asked for a share."""
-        return self._parts.scope.sm_count
+        return self._state.context.sm_count
 
     @property
     def memory_limit(self) -> int | None:
         """Its quota in bytes, or None."""
-        return self._options.memory_limit
+        return self._state.options.memory_limit
 
     @property
     def closed(self) -> bool:
         """Whether close() has been called."""
-        return self._parts.scope.closed
+        return self._state.context.closed
 
     def pinned(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
         """Returns a zeroed, page-locked host array for non-blocking copies. It is not charged."""
-        return pinned_array(self._parts.timeline, *layout(shape, dtype))
+        return pinned_array(self._state, *layout(shape, dtype))
 
     def adopt(self, array: object, *, stream: Stream | None = None) -> Buffer:
         """Borrows another library's contiguous device array, without a copy.
@@ -91,41 +87,41 @@ class Tenant(Allocator):
         Work on `stream` starts after what the producer has queued so far, and the producer never
         waits for it. The memory is neither charged nor zeroed.
         """
-        return _adopt.adopt_array(self._parts, array, stream)
+        return _adopt.adopt_array(self._state, array, stream)
 
     def trim(self) -> None:
         """Gives its cached memory back to the driver. A reservation stays."""
-        self._parts.heap.trim()
+        self._state.trim()
 
     def buffer(self, handle: int) -> Buffer:
         """Returns its live buffer with this handle, or raises InvalidHandleError."""
-        scope = self._parts.scope
-        scope.check_open()
-        buffer = self._registry.buffer(handle, scope.owner)
+        context = self._state.context
+        context.check_open()
+        buffer: Buffer | None = find_buffer(handle, context.owner)
         if buffer is None:
-            raise scope.rejected(no_such("buffer", handle, scope.owner))
+            raise context.rejected(no_such("buffer", handle, context.owner))
         return buffer
 
     def kernel(self, kernel_id: int) -> KernelHandle:
         """Returns its registered kernel with this id, or raises InvalidHandleError."""
-        scope = self._parts.scope
-        scope.check_open()
-        kernel = self._registry.kernel(kernel_id, scope.owner)
+        context = self._state.context
+        context.check_open()
+        kernel: KernelHandle | None = find_kernel(kernel_id, context.owner)
         if kernel is None:
-            raise scope.rejected(no_such("kernel", kernel_id, scope.owner))
+            raise context.rejected(no_such("kernel", kernel_id, context.owner))
         return kernel
 
     def load_module(self, image: Source) -> Module:
         """Loads PTX text, the bytes of PTX, a cubin or a fatbin, or the file at a Path."""
-        self._parts.scope.check_open()
-        return self._parts.modules.load_module([read_image(image)])
+        self._state.context.check_open()
+        return load_module(self._state, [read_image(image)])
 
     def load_kernel(
         self, image: Source, entry: str, signature: str | Sequence[object] | None = None
     ) -> KernelHandle:
         """Loads an image and one kernel of it. `signature` gives the types that a cubin lacks."""
-        self._parts.scope.check_open()
-        return self._parts.modules.load_kernel([read_image(image)], entry, signature)
+        self._state.context.check_open()
+        return self._load_and_register([read_image(image)], entry, signature)
 
     def compile(
         self, cuda_source: Source, entry: str, *, options: Sequence[str] = ()
@@ -133,8 +129,8 @@ class Tenant(Allocator):
         """Compiles CUDA C++ with NVRTC, and loads `entry`, which may be a template instance."""
         from gpuiso._images.nvrtc import compile_cuda  # Only those who compile pay for this import.
 
-        self._parts.scope.check_open()
-        device = self._parts.scope.device
+        self._state.context.check_open()
+        device = self._state.context.device
         images, lowered_name = compile_cuda(
             cuda_source,
             entry,
@@ -142,53 +138,55 @@ class Tenant(Allocator):
             compute_capability=device.compute_capability,
             driver_version=device.driver.version,
         )
-        return self._parts.modules.load_kernel(images, lowered_name, None)
+        return self._load_and_register(images, lowered_name, None)
+
+    def _load_and_register(
+        self, images: Sequence[Image], entry: str, signature: str | Sequence[object] | None
+    ) -> KernelHandle:
+        kernel = load_kernel(self._state, images, entry, signature)
+        try:
+            self._state.kernels.insert(kernel)
+        except BaseException:  # After an interrupt, nobody would have the handle to unload it.
+            self._state.kernels.remove(kernel)
+            raise
+        return kernel
 
     def create_stream(self, priority: Priority | int | None = None) -> Stream:
         """Returns a new non-blocking stream, by default at the tenant's priority."""
-        return streams.create_stream(self._parts.timeline, self._driver_priority(priority))
-
-    def _driver_priority(self, priority: Priority | int | None) -> int:
-        wanted = self._options.priority if priority is None else check_priority(priority)
-        return driver_priority(wanted, self._parts.scope)
+        return streams.create_stream(self._state, self._state.driver_priority(priority))
 
     def adopt_stream(self, stream: object) -> Stream:
         """Borrows another library's stream: an object with __cuda_stream__, or a handle.
 
         A stream given as a handle must exist until the result, or the tenant, is closed.
         """
-        return _adopt.adopt_stream(self._parts, stream)
+        return _adopt.adopt_stream(self._state, stream)
 
     def create_event(self) -> Event:
         """Returns an event for Stream.record()."""
-        return streams.create_event(self._parts.timeline)
+        return streams.create_event(self._state)
 
     def capture(self) -> Graph:
         """Returns a Graph, whose `with` block records this thread's work instead of running it."""
-        return new_graph(self._parts.heap)
+        return new_graph(self._state)
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Waits for the work on all its streams. Raises TimeoutError after `timeout` seconds."""
-        self._parts.timeline.synchronize(timeout)
+        self._state.synchronize(timeout)
 
     def stats(self) -> TenantStats:
         """Returns its counters. This works even after close() or a device fault."""
-        scope = self._parts.scope
-        in_use, reserved, peak, buffers = self._parts.heap.usage()
-        kernels = len(self._parts.modules)
-        return TenantStats(
-            in_use, reserved, peak, buffers, kernels, scope.launches, scope.rejections
-        )
+        return self._state.stats()
 
     def close(self) -> None:
         """Waits for its work, zeroes its memory and gives everything back.
 
-        If this is interrupted or fails, call it again to finish.
+        If this fails, call it again to finish. If it is interrupted, it goes on in the background.
         """
-        self._parts.close()
+        self._state.close()
 
     def __enter__(self) -> Tenant:
-        self._parts.scope.check_open()
+        self._state.context.check_open()
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -26,6 +26,23 @@ static inline int gi_add_fastcall_method(PyTypeObject *type, PyMethodDef *defini
     return status;
 }
 
+static inline PyObject *gi_refuse_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
+    (void)args, (void)keywords;
+    PyErr_SetObject(PyExc_TypeError, PyDict_GetItemString(type->tp_dict, "_origin"));
+    return NULL;
+}
+
+/* Makes `cls()` and `cls.__new__(cls)` raise TypeError(origin), where they would give an object with
+ * empty fields. Within the class's own module Cython bypasses the slot, so that can still make one. */
+static inline int gi_forbid_new(PyObject *cls, PyObject *origin) {
+    PyTypeObject *type = (PyTypeObject *)cls;
+    if (PyDict_SetItemString(type->tp_dict, "_origin", origin) < 0) return -1;
+    type->tp_new = gi_refuse_new;
+    type->tp_vectorcall = NULL;
+    PyType_Modified(type);
+    return 0;
+}
+
 /* Reads an exact int of one digit, as most arguments are, without a call. */
 static inline bool gi_small_int(PyObject *object, long long *value) {
     if (!PyLong_CheckExact(object)) return false;

@@ -11,15 +11,21 @@ static inline double gi_now(void) {
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-/* Short kernels are met by spinning. Long ones cost no core, and are noticed at most a sixteenth
- * of the wait, or a millisecond, late. */
+#define GI_LONGEST_NAP 1e-3
+
+/* So that the end of a wait is noticed at most a sixteenth of its length, or `longest`, late. */
+static inline double gi_nap_seconds(double seconds_waited, double longest) {
+    return seconds_waited / 16 < longest ? seconds_waited / 16 : longest;
+}
+
+/* Short kernels are met by spinning. Long ones cost no core. */
 static inline void gi_pause(double seconds_waited) {
     if (seconds_waited < 20e-6) return;
     if (seconds_waited < 1e-3) {
         sched_yield();
         return;
     }
-    double seconds = seconds_waited < 16e-3 ? seconds_waited / 16 : 1e-3;
+    double seconds = gi_nap_seconds(seconds_waited, GI_LONGEST_NAP);
     struct timespec nap = {.tv_sec = 0, .tv_nsec = (long)(seconds * 1e9)};
     nanosleep(&nap, NULL);
 }

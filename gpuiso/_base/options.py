@@ -4,69 +4,62 @@ from __future__ import annotations
 
 import operator
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from gpuiso._base.sizes import parse_size
 from gpuiso._base.types import IsolationKind, Priority
 from gpuiso.errors import UnsupportedError
 
-if TYPE_CHECKING:
-    from gpuiso._native.device.context import TenantContext
-
 _T = TypeVar("_T")
 
 
-class TenantOptions(NamedTuple):
-    """The arguments of Runtime.create_tenant, checked."""
+class TenantOptions:
+    """The arguments of Runtime.create_tenant, checked. It raises for what no device could grant."""
 
-    isolation: IsolationKind
-    memory_limit: int | None
-    reserve: bool
-    priority: Priority | int
-    max_kernels: int
-    max_in_flight: int | None
-    sm_count: int | None
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        def optional(name: str, check: Callable[[Any, str], int]) -> int | None:
+            return None if given[name] is None else check(given[name], name)
 
+        name = given["name"]
+        if not isinstance(name, str):
+            raise TypeError(f"a tenant's name must be a str, not {type(name).__name__}")
+        if not name:
+            raise ValueError("a tenant's name cannot be empty")
+        self.name = str(name)
+        self.isolation = IsolationKind(given["isolation"])
+        self.memory_limit = optional("memory_limit", parse_size)
+        self.reserve = bool(given["reserve"])
+        self.priority = check_priority(given["priority"])
+        self.max_kernels = check_count(given["max_kernels"], "max_kernels", least=0)
+        self.max_in_flight = optional("max_in_flight", check_count)
+        self.sm_count = optional("sm_count", check_count)
+        self._refuse_conflicts()
 
-def check_options(
-    name: str,
-    *,
-    isolation: IsolationKind | str,
-    memory_limit: int | str | None,
-    reserve: bool,
-    priority: Priority | int,
-    max_kernels: int,
-    max_in_flight: int | None,
-    sm_count: int | None,
-) -> TenantOptions:
-    """Raises for whatever no device could grant."""
-    if not isinstance(name, str):
-        raise TypeError(f"a tenant's name must be a str, not {type(name).__name__}")
-    if not name:
-        raise ValueError("a tenant's name cannot be empty")
-    if reserve and memory_limit is None:
-        raise ValueError("reserve=True needs a memory_limit to reserve")
-    options = TenantOptions(
-        IsolationKind(isolation),
-        None if memory_limit is None else parse_size(memory_limit, "memory_limit"),
-        bool(reserve),
-        check_priority(priority),
-        check_count(max_kernels, "max_kernels", least=0),
-        None if max_in_flight is None else check_count(max_in_flight, "max_in_flight"),
-        None if sm_count is None else check_count(sm_count, "sm_count"),
-    )
-    if options.isolation is IsolationKind.SHARED:
-        asked = None
-        if options.priority not in (Priority.NORMAL, 0):
-            asked = f"priority {options.priority}"
-        if sm_count is not None:
-            asked = f"{sm_count} SMs"
-        if asked:
-            raise UnsupportedError(
-                f"tenant {name!r} asked for {asked}, but a SHARED tenant runs on the default "
-                "stream, which is common to all of them. Use STREAM_ISOLATED."
+    def _refuse_conflicts(self) -> None:
+        if self.reserve and self.memory_limit is None:
+            raise ValueError("reserve=True needs a memory_limit to reserve")
+        if self.isolation is IsolationKind.SHARED and (
+            self.sm_count is not None or self.priority not in (Priority.NORMAL, 0)
+        ):
+            raise not_granted(
+                f"tenant {self.name!r}",
+                f"{self.sm_count} SMs" if self.sm_count else f"priority {self.priority}",
+                "a SHARED tenant runs on the default stream, which is common to all of them. Use "
+                "STREAM_ISOLATED.",
             )
-    return options
+
+
+def not_granted(who: str, asked: str, reason: str) -> UnsupportedError:
+    """The error for an option that cannot be had."""
+    error = UnsupportedError(f"{who} asked for {asked}, but {reason}")
+    vars(error)["_reason"] = reason
+    return error
+
+
+def reason_of(error: Exception) -> str:
+    """Why an option was not granted, without who asked for it; any other error's whole message."""
+    return str(vars(error).get("_reason", error))
 
 
 def check_type(value: object, kind: type[_T], what: str) -> _T:
@@ -95,23 +88,3 @@ def check_priority(priority: Any) -> Priority | int:
     if isinstance(priority, bool) or not hasattr(type(priority), "__index__"):
         raise TypeError(f"priority must be a Priority or an integer, not {type(priority).__name__}")
     return operator.index(priority)
-
-
-def driver_priority(priority: Priority | int, scope: TenantContext) -> int:
-    """Maps a priority onto the driver's range, in which lower numbers are more urgent."""
-    least, greatest = scope.least_priority, scope.greatest_priority
-    if priority is Priority.NORMAL:
-        # The driver's default is the bottom of its range, which would leave no room for LOW.
-        return least - (least - greatest) // 2
-    if isinstance(priority, Priority):
-        if least == greatest:
-            raise UnsupportedError(
-                f"{scope.who} asked for priority {priority}, but the device has no priorities"
-            )
-        return least if priority is Priority.LOW else greatest
-    if not greatest <= priority <= least:  # The driver would clamp it, and say nothing.
-        raise UnsupportedError(
-            f"{scope.who} asked for priority {priority}, but the device's range is from {least} "
-            f"(lowest) to {greatest} (highest)"
-        )
-    return priority

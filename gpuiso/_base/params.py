@@ -96,10 +96,11 @@ def param_bytes(params: Sequence[Param]) -> int:
     return params[-1].offset + params[-1].size if params else 0
 
 
-def parse_signature(signature: object) -> tuple[Param, ...]:
+def parse_signature(signature: object, buffer_type: type = ctypes.c_void_p) -> tuple[Param, ...]:
     """Read `signature=`: C declarations in one string, or a sequence with an item a parameter.
 
-    An item is a C declaration, a numpy dtype or scalar type, a ctypes type, Buffer or a Param.
+    An item is a C declaration, a numpy dtype or scalar type, a ctypes type, a Param, or
+    `buffer_type` for a pointer.
     """
     if isinstance(signature, str):
         items: Sequence[object] = _split_declarations(signature)
@@ -110,6 +111,7 @@ def parse_signature(signature: object) -> tuple[Param, ...]:
             "signature must be a string such as 'const float*, int' or a sequence of types, "
             f"not {type(signature).__name__}"
         )
+    items = ["pointer" if item is buffer_type else item for item in items]
     params = lay_out(_declare(item, index) for index, item in enumerate(items))
     if param_bytes(params) > MAX_PARAM_BYTES:
         raise ValueError(
@@ -220,8 +222,6 @@ def _python_type(item: Any, subject: str) -> ParamType:
     if isinstance(item, np.dtype):
         return _numpy_type(item, subject)
     if isinstance(item, type):
-        if item.__name__ == "Buffer" and item.__module__.partition(".")[0] == "gpuiso":
-            return _POINTER
         if issubclass(item, np.generic):
             return _numpy_type(np.dtype(item), subject)
         if issubclass(item, (ctypes.c_void_p, ctypes.c_char_p, ctypes._Pointer)):

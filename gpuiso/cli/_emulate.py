@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuiso._native.device.discovery import emulator_path
+from gpuiso._internal import emulator_path
 
 _DRIVER_NAMES = ("libcuda.so.1", "libcuda.so")
 

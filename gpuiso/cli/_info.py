@@ -9,9 +9,10 @@ import sys
 from typing import Any
 
 import gpuiso
+from gpuiso._base.options import reason_of
 from gpuiso._base.sizes import format_size
 from gpuiso._images.nvrtc import nvrtc_version
-from gpuiso._native.device.discovery import find_driver
+from gpuiso._internal import find_driver
 
 # Each feature is tried, by making a tenant that asks for it.
 _TRIALS: dict[str, dict[str, Any]] = {
@@ -69,7 +70,7 @@ def _describe_device(ordinal: int, driver: str) -> dict[str, Any]:
                 runtime.create_tenant("probe", **options).close()
                 features[feature] = _feature(None)
             except (gpuiso.UnsupportedError, gpuiso.DriverError) as error:
-                features[feature] = _feature(str(error).split(", but ", 1)[-1])
+                features[feature] = _feature(reason_of(error))
         return {"ordinal": ordinal, **dataclasses.asdict(runtime.info), "features": features}
 
 

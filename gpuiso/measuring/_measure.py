@@ -8,10 +8,10 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuiso import BoundLaunch
 from gpuiso._base.options import check_count, check_type
 from gpuiso._base.sizes import format_size
-from gpuiso._native.buffers.buffer import Allocator
-from gpuiso._native.launch.launcher import BoundLaunch
+from gpuiso._internal import Allocator, placement_of
 from gpuiso.errors import ClosedError, QuotaExceededError
 
 
@@ -62,11 +62,12 @@ def measure(
     """
     check_type(bound_launch, BoundLaunch, "what is measured (from launcher.bind())")
     runs, warmup = check_count(runs, "runs"), check_count(warmup, "warmup", least=0)
-    device, heap, stream = bound_launch._placement()
+    tenant, stream = placement_of(bound_launch)
+    device = tenant.context.device
     start, end = stream.record(), stream.record()
     scratch_bytes = 2 * device.l2_cache_bytes if flush_l2 else 0
     try:
-        scratch = Allocator(heap).alloc(scratch_bytes)
+        scratch = Allocator(tenant).alloc(scratch_bytes)
     except QuotaExceededError as error:
         raise QuotaExceededError(f"flush_l2 needs {format_size(scratch_bytes)}: {error}") from None
 

@@ -15,6 +15,7 @@ import time
 from multiprocessing.connection import Pipe
 from typing import Any
 
+from gpuiso._internal import Worker
 from gpuiso.errors import WorkerCrashedError
 from gpuiso.sandbox._messages import Kind, pack_error
 
@@ -41,49 +42,44 @@ class WorkerProcess:
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._parent = os.getpid()
+        self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
         self._failure: Exception | None = None
-        self._undelivered = False
-        self._lock = threading.Lock()  # keeps the pid from being reaped while it is signalled
-        self._ended = threading.Event()
-        self._connection, theirs = Pipe()
+        self._undelivered = self._killed = False
+        # Keeps the pid from being reaped while it is signalled. Signalling twice is harmless.
+        self._lock = threading.RLock()
+        self._thread = Worker(background=True)
+        self._connection, self._theirs = Pipe()
         self._readable = select.poll()
         self._readable.register(self._connection, select.POLLIN)
-        started = threading.Event()
-        with theirs:
-            threading.Thread(
-                target=self._keep,
-                args=(environment, theirs.fileno(), started),
-                name="gpuiso-sandbox",
-                daemon=True,
-            ).start()
-            started.wait()
-        if self._failure:
-            self._connection.close()
-            raise self._failure
 
-    def _keep(self, environment: dict[str, str], descriptor: int, started: threading.Event) -> None:
+    def start(self) -> None:
+        """Does not wait: receive() says if it failed."""
+        self._thread.submit(self._spawn_and_reap)
+
+    def _spawn_and_reap(self) -> bool:
         """Linux kills the worker when the thread that started it ends, so this one stays."""
-        arguments = [str(descriptor), str(self._parent), *import_path()]
-        try:
-            process = self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, *arguments],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                pass_fds=[descriptor],
-                start_new_session=True,  # Ctrl-C is the parent's to answer.
-            )
-        except Exception as error:
-            self._failure = error
-            return
-        finally:
-            started.set()
-        with contextlib.suppress(ChildProcessError):  # The program ignores SIGCHLD.
-            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        with self._theirs:
+            try:
+                descriptor = self._theirs.fileno()
+                arguments = [str(descriptor), str(self._parent), *import_path()]
+                process = self._process = subprocess.Popen(
+                    [sys.executable, "-c", _BOOTSTRAP, *arguments],
+                    env=self._environment,
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=[descriptor],
+                    start_new_session=True,  # Ctrl-C is the parent's to answer.
+                )
+            except Exception as error:
+                self._failure = error
+                return True
+        if not self._killed:
+            with contextlib.suppress(ChildProcessError):  # The program ignores SIGCHLD.
+                os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         self.kill()  # A process that a job started would keep the connection open.
         with self._lock:
             process.wait()
-        self._ended.set()
+        return True
 
     def send(self, message: object) -> None:
         try:
@@ -101,7 +97,7 @@ class WorkerProcess:
         try:
             kind, content = pickle.loads(self._connection.recv_bytes())
         except (EOFError, OSError) as error:
-            if type(error) is not EOFError and not self._ended.wait(_SECONDS_TO_EXIT):
+            if type(error) is not EOFError and not self._thread.wait(_SECONDS_TO_EXIT):
                 raise
             # A reset means that it died with our message unread.
             if self._undelivered or isinstance(error, ConnectionResetError):
@@ -111,6 +107,8 @@ class WorkerProcess:
 
     def _crash(self, doing: str) -> WorkerCrashedError:
         self.stop(gently=True)
+        if self._failure:
+            raise self._failure from None
         assert self._process is not None
         status = self._process.returncode
         if status >= 0:
@@ -122,6 +120,7 @@ class WorkerProcess:
     def kill(self) -> None:
         """Kills it and whatever it started. A forked child leaves its parent's worker alone."""
         if os.getpid() == self._parent:
+            self._killed = True  # For one that has yet to be spawned.
             with self._lock, contextlib.suppress(ProcessLookupError):
                 if self._process is not None and self._process.returncode is None:
                     os.killpg(self._process.pid, signal.SIGKILL)
@@ -131,10 +130,10 @@ class WorkerProcess:
         self._connection.close()
         try:
             if gently:
-                self._ended.wait(_SECONDS_TO_EXIT)
+                self._thread.wait(_SECONDS_TO_EXIT)
         finally:
             self.kill()
-        self._ended.wait()
+        self._thread.wait()
 
     def abandon(self) -> None:
         """For a finalizer, which may neither wait nor lock: the idle worker exits by itself."""

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import os
 import pickle
 import sys
-import threading
 import warnings
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from gpuiso._base import log
-from gpuiso._native.device.discovery import driver_choice
+from gpuiso._internal import Lock, driver_choice
 from gpuiso.errors import ClosedError, UnsupportedError
 from gpuiso.sandbox import _worker
 from gpuiso.sandbox._messages import (
@@ -27,11 +25,11 @@ from gpuiso.sandbox._messages import (
     unpack_error,
 )
 from gpuiso.sandbox._process import WorkerProcess, import_path
+from gpuiso.sandbox._queue import JobQueue
 
 _Result = TypeVar("_Result")
 
 _SECONDS_TO_START = 120.0
-_SECONDS_TO_LINGER = 0.05  # Starting a thread for each submitted job would double its round trip.
 # The driver runs without MPS where it finds no daemon.
 _WITHOUT_MPS = {"CUDA_MPS_PIPE_DIRECTORY": "/nonexistent/gpuiso-sandbox"}
 
@@ -61,15 +59,15 @@ class Sandbox:
         self._environment = {**os.environ, **_WITHOUT_MPS}
         self._pid = os.getpid()
         self._closed = False
-        self._turn = threading.RLock()  # held for the length of a job
+        self._turn = Lock("sandbox")  # held for the length of a job
         self._busy = False
+        self._between_jobs = False  # whether the worker is known to be waiting for one
         self._known_path: list[str] = []
-        self._lock = threading.RLock()  # guards the backlog, and closing against a new worker
-        self._backlog: deque[tuple[Job, Future[Any]]] = deque()  # The first may be running.
-        self._submitted = threading.Condition(self._lock)
-        self._has_thread = False
+        self._queue = JobQueue(self._turn)
         try:
-            for message in self._start():
+            messages = self._start()
+            self._between_jobs = True
+            for message in messages:
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
         except BaseException:
             self.close()
@@ -83,10 +81,7 @@ class Sandbox:
         """
         job = pack_job(fn, args, timeout)
         self._check_open()
-        if self._backlog:
-            with self._lock:
-                earlier = [future for _, future in self._backlog]
-            concurrent.futures.wait(earlier)
+        self._queue.wait()
         return cast("_Result", self._run(job))
 
     def submit(
@@ -94,27 +89,19 @@ class Sandbox:
     ) -> Future[_Result]:
         """Queues a job behind those submitted before, and returns the Future of its run()."""
         job = pack_job(fn, args, timeout)
-        future: Future[_Result] = Future()
         self._check_open()
-        with self._lock:
-            if not self._has_thread:
-                threading.Thread(target=self._work_off, name="gpuiso-jobs", daemon=True).start()
-                self._has_thread = True
-            self._backlog.append((job, future))
-            self._submitted.notify()
-        return future
+        return self._queue.submit(partial(self._run, job))
 
     def close(self) -> None:
         """Ends the worker now. Jobs that have not finished raise ClosedError."""
         if os.getpid() != self._pid:
             return
-        with self._lock:
-            self._closed = True
-            self._submitted.notify()
-            if self._busy and self._process:
-                self._process.kill()
-        with self._turn:
-            if not self._busy:  # Or this is a signal handler, and the job it interrupted cleans up.
+        self._closed = True  # First, so that a job which this misses sees it, and cleans up.
+        may_wait = self._turn.may_wait()
+        if (self._busy or not may_wait) and (process := self._process):
+            process.kill()
+        if may_wait:
+            with self._turn:
                 self._retire(gently=True)
 
     def __enter__(self) -> Sandbox:
@@ -125,9 +112,7 @@ class Sandbox:
         """Unless the block raised, this first waits for the submitted jobs."""
         try:
             if kind is None and os.getpid() == self._pid:
-                with self._lock:
-                    unfinished = [future for _, future in self._backlog]
-                concurrent.futures.wait(unfinished)
+                self._queue.wait()
         finally:
             self.close()
 
@@ -136,7 +121,7 @@ class Sandbox:
             self._process.abandon()
 
     def __repr__(self) -> str:
-        state = "closed" if self._closed else "busy" if self._busy or self._backlog else "idle"
+        state = "closed" if self._closed else "busy" if self._busy or self._queue else "idle"
         return f"<Sandbox on device {self._setup.device}: {state}>"
 
     def _check_open(self) -> None:
@@ -145,33 +130,15 @@ class Sandbox:
         if self._closed:
             raise ClosedError("the sandbox is closed") from None
 
-    def _work_off(self) -> None:
-        while True:
-            with self._lock:
-                self._submitted.wait_for(lambda: self._backlog or self._closed, _SECONDS_TO_LINGER)
-                if not self._backlog:
-                    self._has_thread = False
-                    return
-                job, future = self._backlog[0]
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(self._run(job))
-                except BaseException as error:
-                    future.set_exception(error)
-            with self._lock:
-                self._backlog.popleft()
-
     def _run(self, job: Job) -> Any:
         with self._turn:
             try:
-                with self._lock:
-                    self._check_open()
-                    self._busy = True
+                self._busy = True
+                self._check_open()
                 kind, content = self._exchange(job)
                 if kind == "unfit":  # The trouble began between jobs, so this one is not to blame.
-                    self._retire()
                     kind, content = self._exchange(job)
-                if kind in ("faulted", "unfit") or self._closed:
+                if not self._between_jobs or self._closed:
                     self._retire()
             except BaseException:
                 self._retire()
@@ -187,7 +154,9 @@ class Sandbox:
             raise not_portable(f"the result of {job.name}", error) from error
 
     def _exchange(self, job: Job) -> tuple[Kind, Any]:
-        if self._process is None:
+        fit, self._between_jobs = self._between_jobs, False
+        if not fit or self._process is None:
+            self._retire()
             self._start()
         process, doing = self._process, f"during job {job.name}"
         assert process is not None
@@ -203,13 +172,14 @@ class Sandbox:
                 f"job {job.name} missed its deadline of {job.timeout:g} seconds, so its worker "
                 "was killed"
             )
+        self._between_jobs = reply[0] in ("returned", "raised")
         return reply
 
     def _start(self) -> list[str]:
         """Returns the worker's warnings."""
-        with self._lock:
-            self._check_open()
-            process = self._process = WorkerProcess(self._environment)
+        process = self._process = WorkerProcess(self._environment)
+        self._check_open()
+        process.start()
         process.send(self._setup)
         reply = process.receive(_SECONDS_TO_START, "while starting")
         if reply is None:
@@ -220,7 +190,8 @@ class Sandbox:
         return list(reply[1])
 
     def _retire(self, *, gently: bool = False) -> None:
-        process, self._process = self._process, None
-        if process is not None:
-            process.stop(gently=gently)
+        self._between_jobs = False
+        if self._process is not None:
+            self._process.stop(gently=gently)
+            self._process = None  # Only now, so that an interrupted call is made up for.
             log.info("stopped a sandbox worker on device %s", self._setup.device)

@@ -14,7 +14,8 @@ from multiprocessing import spawn
 from multiprocessing.connection import Connection
 from typing import Any
 
-from gpuiso.errors import DeviceFaultError, UnsupportedError
+from gpuiso._internal import state_of
+from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
 from gpuiso.runtime import Runtime
 from gpuiso.sandbox._messages import Job, Kind, Setup, not_importable, not_portable, pack_error
 from gpuiso.tenant import Tenant
@@ -86,13 +87,10 @@ class _Worker:
             outcome = "returned", self._call(tenant, job)
         except Exception as error:
             outcome = "raised", pack_error(error)
-        for output in (sys.stdout, sys.stderr):  # A later kill must not lose it.
-            with contextlib.suppress(AttributeError, OSError, ValueError):
-                output.flush()
-        driver = self._runtime._device.driver
+        driver = state_of(tenant).context.device.driver
         try:
-            tenant.close()  # This waits for the job's work, so that a fault is charged to it.
-            driver.check_usable()
+            tenant.close()
+            driver.check_usable()  # So that a fault is charged to this job.
         except Exception as error:
             if isinstance(error, DeviceFaultError):
                 error = DeviceFaultError(
@@ -115,11 +113,25 @@ class _Worker:
             raise not_portable(f"the arguments of {job.name}", error) from error
         if job.timeout is not None:
             self._send("started", None)
-        result = function(tenant, *args)
+        try:
+            result = function(tenant, *args)
+        finally:
+            _finish_work(tenant)
         try:
             return pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
         except Exception as error:
             raise not_portable(f"the result of {job.name}", error) from error
+
+
+def _finish_work(tenant: Tenant) -> None:
+    """Comes before anything is pickled: a result or an exception may hold a pinned array."""
+    for output in (sys.stdout, sys.stderr):  # A kill during the wait must not lose it.
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            output.flush()
+    try:
+        tenant.synchronize()
+    except (ClosedError, UnsupportedError):  # The job began to close it, or left a capture open.
+        tenant.close()
 
 
 def main(descriptor: int, parent: int) -> None:

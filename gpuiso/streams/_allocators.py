@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NoReturn
 
+from gpuiso import Stream
 from gpuiso._base.options import check_count, check_priority, check_type
 from gpuiso._base.types import Priority, WorkloadKind
-from gpuiso._native.tenant.stream import Stream
+from gpuiso._internal import Lock, check_stream_open, state_of
 from gpuiso.errors import InvalidHandleError
 from gpuiso.tenant import Tenant
 
@@ -56,12 +56,14 @@ class SingleStreamAllocator(StreamAllocator):
 
 @dataclass
 class _Leases:
-    short: int = 0
-    long: int = 0
+    """An item for each lease, so that starting or ending one is a single step."""
+
+    short: list[None] = field(default_factory=list)
+    long: list[None] = field(default_factory=list)
 
     def crowding(self, long: bool) -> tuple[bool, int]:
         """Lowest for the stream that best suits one more lease of this kind."""
-        return bool(self.short if long else self.long), self.short + self.long
+        return bool(self.short if long else self.long), len(self.short) + len(self.long)
 
 
 class PooledAllocator(StreamAllocator):
@@ -73,7 +75,7 @@ class PooledAllocator(StreamAllocator):
     def __init__(self, tenant: Tenant, size: int) -> None:
         self._tenant = check_type(tenant, Tenant, "tenant")
         self._size = check_count(size, "a pool's size")
-        self._lock = threading.RLock()
+        self._lock = Lock("stream pool")  # for acquire() alone: a finalizer may release
         self._pools: dict[int, dict[Stream, _Leases]] = {}  # by the driver's priority
 
     def acquire(self, hints: ActorHints = _NO_HINTS) -> Stream:
@@ -81,34 +83,44 @@ class PooledAllocator(StreamAllocator):
 
         Where it can, it avoids streams that are leased for the other kind of workload.
         """
-        priority = self._tenant._driver_priority(check_type(hints, ActorHints, "hints").priority)
+        check_type(hints, ActorHints, "hints")
+        priority = state_of(self._tenant).driver_priority(hints.priority)
         long = hints.workload is WorkloadKind.LONG_THROUGHPUT_BOUND
-        with self._lock:
-            pool = self._pools.setdefault(priority, {})
-            for closed in [stream for stream in pool if stream.closed]:
-                del pool[closed]
-            best = min(pool, key=lambda stream: pool[stream].crowding(long), default=None)
-            if best is None or (len(pool) < self._size and pool[best] != _Leases()):
-                best = self._tenant.create_stream(priority)
-                pool[best] = _Leases()
-            best._check_open()
-            pool[best].long += long
-            pool[best].short += not long
-            return best
+        leases = None
+        try:
+            with self._lock:
+                pool = self._pools.setdefault(priority, {})
+                best = self._choose(pool, priority, long)
+                leases = pool[best].long if long else pool[best].short
+                leases.append(None)
+        except BaseException:
+            if leases:  # Interrupted, so nobody would end the lease.
+                leases.pop()
+            raise
+        return best
+
+    def _choose(self, pool: dict[Stream, _Leases], priority: int, long: bool) -> Stream:
+        for closed in [stream for stream in pool if stream.closed]:
+            del pool[closed]
+        best = min(pool, key=lambda stream: pool[stream].crowding(long), default=None)
+        if best is None or (len(pool) < self._size and pool[best] != _Leases()):
+            best = self._tenant.create_stream(priority)
+            pool[best] = _Leases()
+        check_stream_open(best)
+        return best
 
     def release(self, stream: Stream) -> None:
         """Ends one lease of the stream, which stays in the pool."""
-        with self._lock:
-            pool = self._pools.get(check_type(stream, Stream, "stream").priority, {})
-            leases = pool.get(stream, _Leases())
-            # Which of a stream's leases has ended is unknown. Guessing the short one keeps later
-            # short work away for as long as the long work may be there.
-            if leases.short:
-                leases.short -= 1
-            elif leases.long:
-                leases.long -= 1
-            else:
-                _refuse_release(self._tenant, stream)
+        pool = self._pools.get(check_type(stream, Stream, "stream").priority, {})
+        leases = pool.get(stream) or _Leases()
+        # Which of a stream's leases has ended is unknown. Guessing the short one keeps later
+        # short work away for as long as the long work may be there.
+        for kind in (leases.short, leases.long):
+            try:
+                return kind.pop()
+            except IndexError:
+                continue
+        _refuse_release(self._tenant, stream)
 
     def __repr__(self) -> str:
         streams = sum(map(len, list(self._pools.values())))
@@ -123,18 +135,18 @@ class PerActorAllocator(StreamAllocator):
 
     def __init__(self, tenant: Tenant) -> None:
         self._tenant = check_type(tenant, Tenant, "tenant")
-        self._leased: set[Stream] = set()
+        self._leased: dict[Stream, None] = {}  # A set's methods would each let Ctrl-C in.
 
     def acquire(self, hints: ActorHints = _NO_HINTS) -> Stream:
         """Returns a new stream at the hinted priority."""
         stream = self._tenant.create_stream(check_type(hints, ActorHints, "hints").priority)
-        self._leased.add(stream)
+        self._leased[stream] = None
         return stream
 
     def release(self, stream: Stream) -> None:
         """Closes the stream without waiting. Its queued work still runs."""
         try:
-            self._leased.remove(check_type(stream, Stream, "stream"))  # One racing call succeeds.
+            del self._leased[check_type(stream, Stream, "stream")]  # One racing call succeeds.
         except KeyError:
             _refuse_release(self._tenant, stream)
         stream.close()
@@ -145,7 +157,7 @@ class PerActorAllocator(StreamAllocator):
 
 def _refuse_release(tenant: Tenant, stream: Stream) -> NoReturn:
     if stream.owner != tenant.id:
-        raise tenant._parts.scope.foreign("this stream", stream.owner) from None
+        raise state_of(tenant).context.foreign("this stream", stream.owner) from None
     raise InvalidHandleError(
         f"{stream!r} is not on lease from this allocator: it was released already, or came from "
         "elsewhere"

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import itertools
-import threading
-from collections import defaultdict, deque
+from collections import deque
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from gpuiso import Stream, Tenant
 from gpuiso._base.options import check_count, check_priority, check_type
 from gpuiso._base.types import Priority
+from gpuiso._internal import (
+    Lock,
+    Marker,
+    check_stream_open,
+    mark_end,
+    retain_until_done,
+    state_of,
+)
 from gpuiso.errors import ClosedError, InvalidHandleError, StreamFullError
-from gpuiso.streams._operations import CudaOperation
-from gpuiso.tenant import Tenant
-
-if TYPE_CHECKING:
-    from gpuiso._native.streams.stream_state import Marker
-    from gpuiso._native.tenant.stream import Stream
+from gpuiso.streams._operations import CudaOperation, submit
 
 _ids = itertools.count(1)  # One series, so that no manager takes another's id for its own.
+_MOST_BUSY_STREAMS = 8  # that one call asks. They take turns, so none is forgotten.
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class _Queue:
         self.id = 0  # while it has none
         self.used = False  # under this id
         self.end: Marker | None = None  # of its work, once the id is destroyed
-        self.lock = threading.RLock()  # keeps `operations` in the stream's order
+        self.lock = Lock("operation queue")  # keeps `operations` in the stream's order
         self.operations: deque[tuple[Marker, CudaOperation]] = deque()
 
     def drop_finished(self) -> None:
@@ -58,16 +61,14 @@ class _Queue:
 
     def drained(self) -> bool:
         """Whether all the work under a destroyed id is done. If so, its operands are let go."""
-        if not self.lock.acquire(blocking=False):  # An operation is still on its way in.
-            return False
-        try:
-            self.end = self.end or self.stream._mark()
+        with self.lock.if_free() as free:
+            if not free:  # An operation is still on its way in.
+                return False
+            self.end = self.end or mark_end(self.stream)
             if self.end and not self.end.poll():
                 return False
             self.operations.clear()
             return True
-        finally:
-            self.lock.release()
 
 
 class CudaStreamManager:
@@ -76,25 +77,36 @@ class CudaStreamManager:
     def __init__(self, tenant: Tenant, config: CudaStreamConfig = _DEFAULT_CONFIG) -> None:
         self._tenant = check_type(tenant, Tenant, "tenant")
         self._config = check_type(config, CudaStreamConfig, "config")
-        self._default_priority = tenant._driver_priority(config.default_priority)
-        # A queue passes between these two by a pop, which only one thread can win.
+        self._default_priority = state_of(tenant).driver_priority(config.default_priority)
+        # A queue passes between these three by a pop, which only one call can win, and nothing else
+        # counts it. So one that an interrupt catches on its way is dropped, and its stream closed.
         self._live: dict[int, _Queue] = {}
-        self._idle: defaultdict[int, list[_Queue]] = defaultdict(list)  # by priority
-        self._lock = threading.RLock()  # guards the rest; never held while work is queued
+        self._idle: dict[int, list[_Queue]] = {}  # by priority
+        self._draining: deque[_Queue] = deque()  # destroyed with work unfinished
+        self._lock = Lock("stream pool")  # held to hand out an id; a finalizer may destroy one
         self._closed = False
-        self._open: set[_Queue] = set()  # at most max_streams, wherever they are
-        self._draining: list[_Queue] = []  # destroyed with work unfinished
 
     def create_stream(self, priority: Priority | int | None = None) -> int:
         """Returns a new id for an idle stream, taken from the pool if it has one."""
         wanted = self._default_priority
         if priority is not None:
-            wanted = self._tenant._driver_priority(priority)
-        if self._draining:
-            self._pool_drained()
-        queue = self._take_idle(wanted) or self._new_queue(wanted)
-        queue.id = stream_id = next(_ids)
-        self._live[stream_id] = queue
+            wanted = state_of(self._tenant).driver_priority(priority)
+        stream_id = next(_ids)
+        try:
+            with self._lock:
+                if len(self._live) >= self._config.max_streams or self._closed:
+                    raise self._no_more_streams()
+                if self._draining:
+                    self._pool_drained()
+                queue = self._take_idle(wanted) or self._new_queue(wanted)
+                queue.id = stream_id
+                self._live[stream_id] = queue
+            if self._closed:
+                self.close()
+                raise self._no_more_streams()
+        except BaseException:
+            self._live.pop(stream_id, None)
+            raise
         return stream_id
 
     def destroy_stream(self, id: int) -> None:
@@ -105,11 +117,13 @@ class CudaStreamManager:
         queue.id = 0
         if not queue.used:
             self._idle[queue.priority].append(queue)
-            return
-        with self._lock:
-            self._draining.append(queue)
-        if not self._tenant.closed:
-            self._pool_drained()
+        else:
+            self._draining.appendleft(queue)
+            with self._lock.if_free() as free:
+                if free and not self._tenant.closed:
+                    self._pool_drained()
+        if self._closed:
+            self.close()
 
     def add_operation(self, id: int, operation: CudaOperation) -> None:
         """Queues the operation at once, and keeps its operands until it is done."""
@@ -125,19 +139,17 @@ class CudaStreamManager:
                     f"{self._config.max_operations} unfinished operations. Wait for it, or raise "
                     "max_operations."
                 )
-            operation._submit(queue.stream)
-            if marker := queue.stream._mark():
+            submit(operation, queue.stream)
+            if marker := mark_end(queue.stream):
                 queue.operations.append((marker, operation))
 
     def synchronize_stream(self, id: int, timeout: float | None = None) -> None:
         """Waits for the stream's work, and raises if it failed or `timeout` seconds pass."""
         queue = self._use(id)
         queue.stream.synchronize(timeout)
-        if queue.lock.acquire(blocking=False):  # Whoever has it is doing the same.
-            try:
+        with queue.lock.if_free() as free:
+            if free:  # Whoever has it is doing the same.
                 queue.drop_finished()
-            finally:
-                queue.lock.release()
 
     def stream(self, id: int) -> Stream:
         """Returns the Stream behind an id. It is yours only until the id is destroyed."""
@@ -145,14 +157,15 @@ class CudaStreamManager:
 
     def close(self) -> None:
         """Closes all its streams without waiting. Their queued work still runs."""
-        with self._lock:
-            self._closed = True
-            queues, self._open = self._open, set()
-            self._live.clear()
-            self._draining.clear()
-            self._idle.clear()
+        self._closed = True  # First, so that a call with a queue in hand then closes that too.
+        queues = [*self._live.copy().values(), *self._draining.copy()]
+        queues += itertools.chain.from_iterable(self._idle.copy().values())
         for queue in queues:
             queue.stream.close()
+        self._live.clear()
+        self._draining.clear()
+        for idle in self._idle.copy().values():
+            idle.clear()
 
     def __enter__(self) -> CudaStreamManager:
         return self
@@ -178,45 +191,54 @@ class CudaStreamManager:
             f"this manager of tenant {self._tenant.name!r} has no stream {id!r}"
         )
 
+    def _no_more_streams(self) -> Exception:
+        if self._closed:
+            return self._unknown(None)
+        return StreamFullError(
+            f"tenant {self._tenant.name!r} has this manager's limit of "
+            f"{self._config.max_streams} streams. Destroy one, or raise max_streams."
+        )
+
     def _take_idle(self, priority: int) -> _Queue | None:
         while True:
             try:
                 queue = self._idle[priority].pop()
-                queue.stream._check_open()
+                check_stream_open(queue.stream)
                 return queue
-            except IndexError:
+            except LookupError:
                 return None
             except ClosedError:  # By its last user, or with the tenant.
-                with self._lock:
-                    self._open.discard(queue)
+                continue
 
     def _new_queue(self, priority: int) -> _Queue:
-        with self._lock:
-            if self._closed:
-                raise self._unknown(None)
-            if len(self._open) >= self._config.max_streams:
-                self._close_a_spare()
-            queue = _Queue(self._tenant.create_stream(priority))
-            self._open.add(queue)
-            return queue
+        idle = sum(map(len, self._idle.values()))
+        for _ in range(len(self._live) + idle + len(self._draining) + 1 - self._config.max_streams):
+            self._close_a_spare()
+        self._idle.setdefault(priority, [])
+        return _Queue(self._tenant.create_stream(priority))
 
     def _close_a_spare(self) -> None:
         """It is of another priority, or still busy."""
-        idle = filter(None, map(self._take_idle, list(self._idle)))
-        busy = (queue for queue in self._draining if queue in self._open)
-        if spare := next(itertools.chain(idle, busy), None):
-            self._open.remove(spare)
+        spare = next(filter(None, map(self._take_idle, self._idle)), None) or self._take_draining()
+        if spare:
+            if spare.operations:
+                retain_until_done(spare.stream, spare.operations)
             spare.stream.close()
-        elif len(self._open) >= self._config.max_streams:
-            raise StreamFullError(
-                f"tenant {self._tenant.name!r} has this manager's limit of "
-                f"{self._config.max_streams} streams. Destroy one, or raise max_streams."
-            )
+
+    def _take_draining(self) -> _Queue | None:
+        try:
+            return self._draining.popleft()
+        except IndexError:
+            return None
 
     def _pool_drained(self) -> None:
-        with self._lock:
-            for queue in [queue for queue in self._draining if queue.drained()]:
-                self._draining.remove(queue)
+        busy = 0
+        for _ in range(len(self._draining)):
+            if busy == _MOST_BUSY_STREAMS or not (queue := self._take_draining()):
+                return
+            if queue.drained():
                 queue.end, queue.used = None, False
-                if queue in self._open:
-                    self._idle[queue.priority].append(queue)
+                self._idle[queue.priority].append(queue)
+            else:
+                self._draining.append(queue)
+                busy += 1

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from gpuiso import Buffer, Event, Launcher, Stream
 from gpuiso._base.options import check_type
-from gpuiso._native.buffers.buffer import Buffer
-from gpuiso._native.launch.launcher import Launcher
-from gpuiso._native.tenant.stream import Event, Stream
+from gpuiso._internal import launch_on
 
 
 class CudaOperation:
@@ -35,7 +34,7 @@ class CudaOperation:
     def launch(cls, launcher: Launcher, *args: object) -> CudaOperation:
         """Launches on the manager's stream, in place of the launcher's own."""
         check_type(launcher, Launcher, "launcher")
-        return cls._new("launch", launcher, lambda stream: launcher._launch_on(stream, args))
+        return cls._new("launch", launcher, lambda stream: launch_on(launcher, stream, args))
 
     @classmethod
     def copy(cls, dst: Any, src: Any) -> CudaOperation:
@@ -66,3 +65,8 @@ class CudaOperation:
 
     def __repr__(self) -> str:
         return f"<CudaOperation.{self._kind} of {self._subject!r}>"
+
+
+def submit(operation: CudaOperation, stream: Stream) -> None:
+    """Queues the operation on the stream."""
+    operation._submit(stream)

@@ -10,9 +10,8 @@ from collections import Counter
 from pathlib import Path
 from typing import ClassVar, Protocol, SupportsIndex, SupportsInt, overload
 
-from gpuiso._base import deferred
 from gpuiso._base.sizes import parse_size
-from gpuiso._native.device.discovery import emulator_path
+from gpuiso._internal import deferred, emulator_path
 from gpuiso.testing import _library
 
 _OUT_OF_MEMORY = 2
@@ -127,8 +126,8 @@ class Emulator:
     def _attach(self, path: str) -> None:
         self._path = path
         self._library = _library.load(path)
-        self._holds: list[Hold] = []
-        self._holds_lock = threading.Lock()
+        self._holds: dict[Hold, bool] = {}
+        self._holds_lock = threading.RLock()  # A signal handler may release a hold too.
         self._settings: dict[str, str] = {}
 
     def _set(self, name: str, value: str) -> None:
@@ -164,8 +163,7 @@ class Emulator:
         if gate is None:
             raise ValueError(f"{handle:#x} is not a live stream of this emulator")
         hold = Hold(self, handle, gate)
-        with self._holds_lock:
-            self._holds.append(hold)
+        self._holds[hold] = True
         return hold
 
     def release(self, stream: _HasHandle | int | None = None) -> None:
@@ -181,8 +179,7 @@ class Emulator:
     def _open(self, holds: list[Hold]) -> None:
         with self._holds_lock:
             for hold in holds:
-                if hold in self._holds:
-                    self._holds.remove(hold)
+                if self._holds.pop(hold, False):
                     self._library.gpuisoEmulatorRelease(hold._gate)
 
     def fail(self, function: str, nth: int = 1, code: int = _OUT_OF_MEMORY) -> None:

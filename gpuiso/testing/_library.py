@@ -13,7 +13,7 @@ from ctypes import c_bool, c_char_p, c_int, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-from gpuiso._native.device.discovery import emulator_path
+from gpuiso._internal import emulator_path
 
 # From csrc/emulator/driver/controls.h: the result type, then the parameters.
 _CONTROLS: dict[str, tuple[Any, ...]] = {

@@ -1,8 +1,8 @@
 cimport cython
 
-from ..memory.heap cimport Heap
 from ..streams.stream_state cimport StreamState
 from ..tenant.allocation cimport Allocation
+from ..tenant.state cimport TenantState
 
 
 @cython.final
@@ -11,7 +11,7 @@ cdef class Buffer(Allocation):
 
 
 cdef class Allocator:
-    cdef Heap heap
+    cdef TenantState tenant
 
 
-cdef Buffer borrow(Heap heap, StreamState origin, size_t address, size_t nbytes, owner)
+cdef Buffer borrow(TenantState tenant, StreamState origin, size_t address, size_t nbytes, owner)

@@ -4,17 +4,18 @@ from typing import Any, SupportsIndex, TypeAlias, final
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import Buffer as BytesLike
-from typing_extensions import CapsuleType, disjoint_base
+from typing_extensions import CapsuleType, Self, disjoint_base
 
 from gpuiso._base.types import InstanceId
-from gpuiso._native.memory.heap import Heap
 from gpuiso._native.tenant.allocation import Allocation
+from gpuiso._native.tenant.state import TenantState
 from gpuiso._native.tenant.stream import Stream
 
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
+def state_of(tenant: Allocator) -> TenantState: ...
 def adopt_memory(
-    heap: Heap,
+    tenant: TenantState,
     address: int,
     shape: _Shape,
     dtype: DTypeLike,
@@ -71,7 +72,7 @@ class Buffer(Allocation):
 
 @disjoint_base
 class Allocator:
-    def __init__(self, heap: Heap) -> None: ...
+    def __new__(cls, tenant: TenantState) -> Self: ...
     def alloc(self, nbytes: SupportsIndex | str) -> Buffer: ...
     def empty(self, shape: _Shape, dtype: DTypeLike) -> Buffer: ...
     def zeros(self, shape: _Shape, dtype: DTypeLike) -> Buffer: ...

@@ -6,13 +6,14 @@ from cpython.object cimport PyObject, PyTypeObject, destructor
 from libc.stdint cimport uint64_t
 
 from ..host cimport core
+from ..host.core cimport gi_block, gi_gate_is_shut, gi_load, unlikely
+from ..host.interpreter cimport gi_forbid_new, gi_small_int, is_exact_tuple, tuple_items
+from ..tenant.allocation cimport refuse_allocation, unregister_dropped
+from ..tenant.stream cimport state_of_stream
+from ..tenant.submit cimport claimed
 from . cimport exchange
 from . cimport transfer
-from ..host.core cimport gi_block, gi_gate_is_shut, gi_load, unlikely
 from .dlpack cimport DL_CUDA
-from ..host.interpreter cimport gi_small_int, is_exact_tuple, tuple_items
-from ..tenant.allocation cimport access, refuse_allocation, unregister_dropped
-from ..tenant.stream cimport state_of_stream
 
 import numpy as np
 
@@ -45,27 +46,27 @@ cdef long long plain_size(PyObject* shape, long long size) noexcept:
     return size
 
 
-cdef inline Buffer allocate(Heap heap, uint64_t nbytes):
+cdef inline Buffer allocate(TenantState tenant, uint64_t nbytes):
     cdef Buffer buffer = Buffer.__new__(Buffer)
     cdef gi_block* block
     # The gate is not held: a cached block needs only the books, which outlive the tenant.
-    if unlikely(gi_gate_is_shut(&heap.scope.gate) or gi_load(&heap.scope.driver.failure) != 0
-                or gi_load(&heap.timeline.hook_count) != 0):
-        heap.scope.check_open()
-        heap.timeline.refuse_in_capture("allocate")
+    if unlikely(gi_gate_is_shut(&tenant.context.gate) or gi_load(&tenant.hook_count) != 0
+                or gi_load(&tenant.context.driver.failure) != 0):
+        tenant.context.check_open()
+        tenant.captures.refuse("allocate")
     if nbytes:
-        block = heap.allocate(nbytes)
+        block = tenant.heap.allocate(nbytes)
         buffer.block, buffer.address, buffer.size = block, block.address, nbytes
-    buffer.register(heap, heap.timeline.home)
+    buffer.register(tenant, tenant.home)
     return buffer
 
 
-cdef Buffer borrow(Heap heap, StreamState origin, size_t address, size_t nbytes, owner):
+cdef Buffer borrow(TenantState tenant, StreamState origin, size_t address, size_t nbytes, owner):
     """A buffer over memory that `owner` keeps. It is neither charged nor zeroed."""
     cdef Buffer buffer = Buffer.__new__(Buffer)
     buffer.address, buffer.size = address, nbytes
-    buffer.register(heap, origin)
-    heap.borrowed[buffer.key] = owner
+    buffer.register(tenant, origin)
+    tenant.borrowed[buffer.key] = owner
     return buffer
 
 
@@ -76,21 +77,21 @@ cdef Buffer shaped(Buffer buffer, tuple shape, dtype):
 
 
 def adopt_memory(
-    Heap heap not None, size_t address, shape, dtype, bint read_only, producer, stream,
+    TenantState tenant not None, size_t address, shape, dtype, bint read_only, producer, stream,
     producer_stream,
 ):
     """Borrows another library's contiguous array. `producer_stream` is a handle, or None."""
-    cdef StreamState lane = state_of_stream(heap.timeline, stream)
+    cdef StreamState state = state_of_stream(tenant, stream)
     cdef Buffer buffer
     shape, dtype, nbytes = arrays.layout(shape, dtype)
-    heap.timeline.refuse_in_capture("adopt an array")
-    with access(heap, lane, ()):
-        heap.timeline.sweep()
+    tenant.captures.refuse("adopt an array")
+    with claimed(tenant, state, NULL, 0):
+        tenant.resources.sweep()
         if nbytes:
-            exchange.check_adoptable(heap, address)
+            exchange.check_adoptable(tenant, address)
         if producer_stream is not None:
-            exchange.follow_producer(lane, producer_stream)
-        buffer = borrow(heap, lane, address, nbytes, producer)
+            exchange.follow_producer(state, producer_stream)
+        buffer = borrow(tenant, state, address, nbytes, producer)
     buffer.read_only = read_only
     return shaped(buffer, shape, dtype)
 
@@ -103,9 +104,6 @@ cdef class Buffer(Allocation):
     `buffer[a:b]` is a view on the first axis, which shares the buffer's handle and its fate.
     """
 
-    def __init__(self):
-        raise TypeError("buffers come from a tenant's alloc, empty, zeros, to_device and adopt")
-
     @property
     def handle(self):
         """The integer that names it in runtime.memory. It is below 2**53."""
@@ -114,7 +112,7 @@ cdef class Buffer(Allocation):
     @property
     def owner(self):
         """The id of the tenant that it belongs to."""
-        return self.heap.scope.owner
+        return self.tenant.context.owner
 
     @property
     def nbytes(self):
@@ -138,8 +136,8 @@ cdef class Buffer(Allocation):
 
     def free(self):
         """Frees it, and all its views, without waiting. Work already queued is not disturbed."""
-        if unlikely(gi_gate_is_shut(&self.heap.scope.gate)):
-            self.heap.scope.check_open()
+        if unlikely(gi_gate_is_shut(&self.tenant.context.gate)):
+            self.tenant.context.check_open()
         if self.base is None:
             self.kill()
         else:
@@ -147,11 +145,11 @@ cdef class Buffer(Allocation):
 
     def to_handle(self):
         """Returns the handle, and keeps the memory until it is freed or its tenant closes."""
-        self.heap.kept[self.key] = self.root()
+        self.tenant.kept[self.key] = self.root()
         try:
             self.check_live()  # afterwards, so that a racing free cannot leave the entry behind
         except BaseException:
-            self.heap.kept.pop(self.key, None)
+            self.tenant.kept.pop(self.key, None)
             raise
         return self.key
 
@@ -168,7 +166,8 @@ cdef class Buffer(Allocation):
         row_bytes = self.size // shape[0] if shape[0] else 0
         view = Buffer.__new__(Buffer)
         view.base = self.root()
-        view.heap, view.slot, view.key, view.origin = self.heap, self.slot, self.key, self.origin
+        view.tenant, view.origin = self.tenant, self.origin
+        view.slot, view.key = self.slot, self.key
         view.address, view.size = self.address + start * row_bytes, rows * row_bytes
         view.read_only = self.read_only
         return shaped(view, (rows, *shape[1:]), self.item_type)
@@ -183,7 +182,7 @@ cdef class Buffer(Allocation):
             copy_between(self, src, self, stream, blocking)
             return
         array = arrays.source(src, self.item_type, self.size, blocking)
-        transfer.upload(self, state_of_stream(self.heap.timeline, stream), array, blocking)
+        transfer.upload(self, state_of_stream(self.tenant, stream), array, blocking)
 
     def copy_to(self, dst, bint blocking=True, *, stream=None):
         """Copies out to a buffer, numpy array or bytearray of the same size and dtype.
@@ -195,15 +194,15 @@ cdef class Buffer(Allocation):
             copy_between(dst, self, self, stream, blocking)
             return
         array, landing = arrays.destination(dst, self.item_type, self.size, blocking)
-        transfer.download(self, state_of_stream(self.heap.timeline, stream), landing, blocking)
+        transfer.download(self, state_of_stream(self.tenant, stream), landing, blocking)
         if landing is not array:
             array[...] = landing
 
     def to_numpy(self, *, stream=None):
         """Returns a copy on the host, after the work of every stream that used this buffer."""
-        cdef StreamState lane = state_of_stream(self.heap.timeline, stream)
+        cdef StreamState state = state_of_stream(self.tenant, stream)
         array = np.empty(self.shape, self.dtype)
-        transfer.download(self, lane, array, True)
+        transfer.download(self, state, array, True)
         return array
 
     def fill_bytes(self, byte, *, stream=None):
@@ -211,11 +210,11 @@ cdef class Buffer(Allocation):
         byte = PyNumber_Index(byte)
         if not 0 <= byte <= 255:
             raise ValueError(f"byte must be from 0 to 255, not {byte}")
-        transfer.fill(self, state_of_stream(self.heap.timeline, stream), byte)
+        transfer.fill(self, state_of_stream(self.tenant, stream), byte)
 
     def __dlpack_device__(self):
         """The DLPack device: (2, ordinal), where 2 is CUDA."""
-        return DL_CUDA, self.heap.scope.device.ordinal
+        return DL_CUDA, self.tenant.context.device.ordinal
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         """Exports it without a copy, and orders the consumer's `stream` after its work."""
@@ -232,18 +231,18 @@ cdef class Buffer(Allocation):
     def __repr__(self):
         kind = "Buffer" if self.base is None else "Buffer view"
         content = "" if self.item_type is None else f"{self.dtype}{list(self.shape)}, "
-        live = core.gi_slot_is_live(self.slot, self.key) and not self.heap.scope.closed
+        live = core.gi_slot_is_live(self.slot, self.key) and not self.tenant.context.closed
         return (
-            f"<{kind} {self.key} of {self.heap.scope.who}: {content}{format_size(self.size)}"
+            f"<{kind} {self.key} of {self.tenant.context.who}: {content}{format_size(self.size)}"
             f"{'' if live else ', freed'}>")
 
 
 cdef int copy_between(Buffer target, Buffer source, Buffer actor, stream, bint blocking) except -1:
     # Ownership first, so that the error says nothing of another tenant's buffer.
-    if target.heap is not source.heap:
-        refuse_allocation(actor.heap, source if actor is target else target)
+    if target.tenant is not source.tenant:
+        refuse_allocation(actor.tenant, source if actor is target else target)
     arrays.check_fit(target.item_type, target.size, source.item_type, source.size)
-    return transfer.copy_on_device(target, source, state_of_stream(actor.heap.timeline, stream), blocking)
+    return transfer.copy_on_device(target, source, state_of_stream(actor.tenant, stream), blocking)
 
 
 # Cython revives an object for the length of its __dealloc__, and a lookup on another thread could
@@ -257,21 +256,22 @@ cdef void deallocate_buffer(PyObject* buffer) noexcept:
 
 
 (<PyTypeObject*>Buffer).tp_dealloc = <destructor>deallocate_buffer
+gi_forbid_new(Buffer, "buffers come from a tenant's alloc, empty, zeros, to_device and adopt")
 
 
 @cython.no_gc_clear
 cdef class Allocator:
     """The base of Tenant, which puts no Python frame before these methods."""
 
-    def __init__(self, Heap heap not None):
-        self.heap = heap
+    def __cinit__(self, TenantState tenant not None):
+        self.tenant = tenant
 
     def alloc(self, nbytes):
         """Returns a buffer of raw bytes. It holds zeros, or what this tenant left there."""
         cdef long long size
         if not gi_small_int(<PyObject*>nbytes, &size) or size < 0:
             size = parse_size(nbytes, "nbytes")
-        return allocate(self.heap, size)
+        return allocate(self.tenant, size)
 
     def empty(self, shape, dtype):
         """Returns a typed buffer. It holds zeros, or what this tenant left there."""
@@ -280,7 +280,7 @@ cdef class Allocator:
         cdef long long nbytes = -1 if item is None else plain_size(<PyObject*>shape, item.itemsize)
         if nbytes < 0:
             shape, item, nbytes = arrays.layout(shape, dtype)
-        buffer = allocate(self.heap, nbytes)
+        buffer = allocate(self.tenant, nbytes)
         return shaped(buffer, shape if type(shape) is tuple else (shape,), item)
 
     def zeros(self, shape, dtype):
@@ -292,6 +292,10 @@ cdef class Allocator:
     def to_device(self, array):
         """Returns a buffer with a copy of a numpy array, or of anything that converts to one."""
         host, dtype = arrays.for_upload(array)
-        cdef Buffer buffer = shaped(allocate(self.heap, host.nbytes), host.shape, dtype)
+        cdef Buffer buffer = shaped(allocate(self.tenant, host.nbytes), host.shape, dtype)
         transfer.upload(buffer, buffer.origin, host, True)
         return buffer
+
+
+def state_of(Allocator tenant not None):
+    return tenant.tenant

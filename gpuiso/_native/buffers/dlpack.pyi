@@ -1,11 +1,11 @@
 from typing import Any, final
 
 import numpy as np
-from typing_extensions import CapsuleType
+from typing_extensions import CapsuleType, Self
 
 @final
 class ForeignTensor:
-    def __init__(self, capsule: CapsuleType) -> None: ...
+    def __new__(cls, capsule: CapsuleType) -> Self: ...
     @property
     def address(self) -> int: ...
     @property

@@ -132,7 +132,7 @@ cdef class ForeignTensor:
     cdef readonly object dtype
     cdef readonly bint read_only
 
-    def __init__(self, capsule):
+    def __cinit__(self, capsule):
         cdef Tensor* tensor
         if PyCapsule_IsValid(capsule, "dltensor_versioned"):
             self.versioned = <Versioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")

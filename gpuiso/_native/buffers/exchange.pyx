@@ -2,15 +2,17 @@
 
 cimport cython
 from cpython.number cimport PyNumber_Index
+from cpython.object cimport PyObject
 
 from ..device cimport cuda
 from ..device.context cimport TenantContext
-from ..host.core cimport gi_slot_hold, gi_slot_release
 from ..device.cuda cimport CUcontext, CUdeviceptr, CUpointer_attribute, CUresult, CUstream
-from .dlpack cimport make_capsule
+from ..host.core cimport gi_slot_hold, gi_slot_release
+from ..streams.resources cimport Lease
 from ..streams.stream_state cimport new_stream_state
-from ..tenant.allocation cimport access, refuse_allocation, retire
-from ..streams.timeline cimport Lease
+from ..tenant.allocation cimport refuse_allocation, retire
+from ..tenant.submit cimport claimed
+from .dlpack cimport make_capsule
 
 from gpuiso.errors import UnsupportedError
 
@@ -18,11 +20,11 @@ cdef int LEGACY_STREAM = 1  # as both protocols spell it
 cdef int NO_ORDERING = -1
 
 
-def refuse_if_isolated(TenantContext scope not None, str action):
-    scope.check_open()
-    if scope.owns_context:
+def refuse_if_isolated(TenantContext context not None, str action):
+    context.check_open()
+    if context.owns_context:
         raise UnsupportedError(
-            f"{scope.who} cannot {action}: it is CONTEXT_ISOLATED, with a context of its own, "
+            f"{context.who} cannot {action}: it is CONTEXT_ISOLATED, with a context of its own, "
             "and other libraries work in the primary context. Copy through the host, or use a "
             "STREAM_ISOLATED tenant.")
 
@@ -30,7 +32,7 @@ def refuse_if_isolated(TenantContext scope not None, str action):
 @cython.final
 @cython.no_gc
 cdef class Export:
-    """A DLPack consumer's pin. It keeps the memory through free() and the tenant's closing."""
+    """A DLPack consumer's hold. It keeps the memory through free() and the tenant's closing."""
 
     cdef Allocation root
     cdef object producer
@@ -39,96 +41,84 @@ cdef class Export:
         if self.root is not None:
             if gi_slot_release(self.root.slot):
                 retire(self.root)
-            self.root.heap.end_export(<uintptr_t><void*>self)
+            self.root.tenant.end_export(<uintptr_t><void*>self)
 
 
 cdef Export hold_for_export(Allocation root):
     cdef Export export = Export.__new__(Export)
-    export.producer = root.heap.borrowed.get(root.key)
+    export.producer = root.tenant.borrowed.get(root.key)
     if isinstance(export.producer, Lease):
         raise BufferError("a module's variable cannot outlive its tenant; export a copy")
     root.exported = True
     if not gi_slot_hold(root.slot, root.key):
-        refuse_allocation(root.heap, root)
-    root.heap.exports[<uintptr_t><void*>export] = root.address
+        refuse_allocation(root.tenant, root)
+    root.tenant.heap.exports[<uintptr_t><void*>export] = root.address
     export.root = root
     return export
 
 
-cdef StreamState tracked_lane(Heap heap, uintptr_t handle):
-    """The lane for a consumer's stream, if that is sure to exist when the buffer is freed."""
+cdef StreamState tracked_stream(TenantState tenant, uintptr_t handle):
+    """A consumer's stream, if that is sure to exist when the buffer is freed."""
     if handle <= <uintptr_t>LEGACY_STREAM:
-        if heap.timeline.home.handle == NULL:
-            return heap.timeline.home
-        with cython.critical_section(heap):
-            if heap.default_lane is not None:
-                return heap.default_lane
-        # Kept out of the timeline, or the tenant's synchronize() would wait for others' work.
-        lane = new_stream_state(heap.timeline.events, NULL, 0, False)
-        twin = new_stream_state(heap.timeline.events, NULL, 0, False)
-        with cython.critical_section(heap):
-            if heap.default_lane is None:
-                heap.default_lane, heap.interface_lane = lane, twin
-            return heap.default_lane
-    for lane in list(heap.timeline.lanes):
-        if <uintptr_t>(<StreamState>lane).handle == handle and not (<StreamState>lane).sealed:
-            return lane
-    return None
+        return tenant.streams.default_for_exports()
+    return tenant.streams.find(handle)
 
 
-cdef int order_consumer(Allocation operand, uintptr_t handle, StreamState consumer) except -1:
-    cdef StreamState follower = consumer or new_stream_state(operand.origin.events, <CUstream>handle, 0, False)
-    for lane in operand.users():
-        follower.follow(lane)
-    if consumer is not None and consumer is not operand.origin:
-        operand.note_user(consumer)
+cdef int order_consumer(Allocation buffer, uintptr_t handle, StreamState consumer) except -1:
+    cdef StreamState follower = consumer or new_stream_state(
+        buffer.origin.events, <CUstream>handle, 0, False)
+    for user in buffer.users():
+        follower.follow(user)
+    if consumer is not None and consumer is not buffer.origin:
+        buffer.note_user(consumer)
     return 0
 
 
-cdef object export_dlpack(Allocation operand, tuple shape, dtype, stream, bint versioned):
-    cdef Heap heap = operand.heap
+cdef object export_dlpack(Allocation buffer, tuple shape, dtype, stream, bint versioned):
+    cdef TenantState tenant = buffer.tenant
     stream = LEGACY_STREAM if stream is None else PyNumber_Index(stream)
     if stream < NO_ORDERING:
         raise ValueError(f"stream must be a stream's handle, 1, 2, -1 or None, not {stream}")
-    refuse_if_isolated(heap.scope, "export a buffer")
-    with heap.timeline.guard("export a buffer"):
+    refuse_if_isolated(tenant.context, "export a buffer")
+    with tenant.guard("export a buffer"):
         capsule = make_capsule(
-            hold_for_export(operand.root()), operand.address if operand.size else 0, shape, dtype,
-            heap.scope.device.ordinal, versioned, operand.read_only)
+            hold_for_export(buffer.root()), buffer.address if buffer.size else 0, shape, dtype,
+            tenant.context.device.ordinal, versioned, buffer.read_only)
         if stream != NO_ORDERING:
-            order_consumer(operand, stream, tracked_lane(heap, stream))
+            order_consumer(buffer, stream, tracked_stream(tenant, stream))
     return capsule
 
 
-cdef dict export_array_interface(Allocation operand, tuple shape, dtype):
-    cdef Heap heap = operand.heap
-    cdef StreamState home = heap.timeline.home
-    refuse_if_isolated(heap.scope, "export a buffer")
-    heap.timeline.refuse_in_capture("export a buffer")
-    with access(heap, home, (operand,)):
-        default = tracked_lane(heap, LEGACY_STREAM)
+cdef dict export_array_interface(Allocation buffer, tuple shape, dtype):
+    cdef TenantState tenant = buffer.tenant
+    cdef StreamState home = tenant.home
+    cdef PyObject* held = <PyObject*>buffer
+    refuse_if_isolated(tenant.context, "export a buffer")
+    tenant.captures.refuse("export a buffer")
+    with claimed(tenant, home, &held, 1):
+        default = tracked_stream(tenant, LEGACY_STREAM)
         # The protocol names one stream, so that one must stand for all of them. Not for what an
         # earlier reading added, or every exporting tenant's stream would wait for the others'.
-        for lane in operand.users():
-            if lane is not heap.interface_lane:
-                home.follow(lane)
+        for user in buffer.users():
+            if user is not tenant.streams.interface_default:
+                home.follow(user)
         # PyTorch reads no stream from it, and works on the default one unless told otherwise.
-        order_consumer(operand, LEGACY_STREAM, heap.interface_lane or default)
+        order_consumer(buffer, LEGACY_STREAM, tenant.streams.interface_default or default)
     return {
         "version": 3,
         "shape": shape,
         "typestr": dtype.str,
         "descr": dtype.descr,
         "strides": None,
-        "data": (operand.address if operand.size else 0, operand.read_only),
+        "data": (buffer.address if buffer.size else 0, buffer.read_only),
         "stream": <uintptr_t>home.handle or LEGACY_STREAM,
     }
 
 
-cdef int check_adoptable(Heap heap, uintptr_t address) except -1:
+cdef int check_adoptable(TenantState tenant, uintptr_t address) except -1:
     """Asks the driver what the address really is, whatever its producer says."""
-    cdef TenantContext scope = heap.scope
-    cdef CUcontext context = NULL
+    cdef TenantContext context = tenant.context
+    cdef CUcontext its_context = NULL
     cdef unsigned int memory_type = 0
     cdef int ordinal = -1
     cdef CUdeviceptr start = 0
@@ -137,24 +127,24 @@ cdef int check_adoptable(Heap heap, uintptr_t address) except -1:
         cuda.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, cuda.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR]
     cdef void* answers[4]
     cdef CUresult status
-    answers[:] = [<void*>&context, <void*>&memory_type, <void*>&ordinal, <void*>&start]
+    answers[:] = [<void*>&its_context, <void*>&memory_type, <void*>&ordinal, <void*>&start]
     with nogil:
-        status = scope.context.api.cuPointerGetAttributes(4, attributes, answers, address)
-    scope.check(status, "cuPointerGetAttributes")
-    owner = scope.device.segment_owners.get(start, scope.owner)
-    if owner != scope.owner:
-        raise scope.foreign("this array's memory", owner)
+        status = context.api.cuPointerGetAttributes(4, attributes, answers, address)
+    context.check(status, "cuPointerGetAttributes")
+    owner = tenant.heap.device_memory.segment_owners.get(start, context.owner)
+    if owner != context.owner:
+        raise context.foreign("this array's memory", owner)
     if memory_type != cuda.CU_MEMORYTYPE_DEVICE:
         raise ValueError(f"cannot adopt {address:#x}: the driver says that it is not device memory")
-    if ordinal != scope.device.ordinal:
+    if ordinal != context.device.ordinal:
         raise ValueError(
-            f"cannot adopt memory on device {ordinal}: {scope.who} is on device "
-            f"{scope.device.ordinal}")
+            f"cannot adopt memory on device {ordinal}: {context.who} is on device "
+            f"{context.device.ordinal}")
     # Memory from a pool belongs to no context.
-    if context != NULL and context != scope.context.handle:
+    if its_context != NULL and its_context != context.ref.handle:
         raise ValueError("cannot adopt memory of a context other than the primary one")
     return 0
 
 
-cdef int follow_producer(StreamState lane, uintptr_t producer_stream) except -1:
-    return lane.follow(new_stream_state(lane.events, <CUstream>producer_stream, 0, False))
+cdef int follow_producer(StreamState stream, uintptr_t producer_stream) except -1:
+    return stream.follow(new_stream_state(stream.events, <CUstream>producer_stream, 0, False))

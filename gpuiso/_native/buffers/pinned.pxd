@@ -1,4 +1,4 @@
-from ..streams.timeline cimport Timeline
+from ..tenant.state cimport TenantState
 
 
-cdef int check_pinned(Timeline timeline, array) except -1
+cdef int check_pinned(TenantState tenant, array) except -1

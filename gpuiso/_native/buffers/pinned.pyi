@@ -3,10 +3,10 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuiso._native.streams.timeline import Timeline
+from gpuiso._native.tenant.state import TenantState
 
 def pinned_array(
-    timeline: Timeline, shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int
+    tenant: TenantState, shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int
 ) -> NDArray[Any]: ...
 
 @final

@@ -4,7 +4,8 @@ cimport cython
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer, PyBuffer_FillInfo
 
 from ..device.cuda cimport CUresult
-from ..streams.timeline cimport PINNED_PAGES, Lease
+from ..host.interpreter cimport gi_forbid_new
+from ..streams.resources cimport PINNED_PAGES, Lease
 
 import mmap
 
@@ -22,6 +23,7 @@ cdef class PinnedPages:
     """
 
     cdef Lease lease
+    cdef TenantState tenant
     cdef object mapping
     cdef void* address
     cdef Py_ssize_t size
@@ -30,13 +32,13 @@ cdef class PinnedPages:
         PyBuffer_FillInfo(view, self, self.address, self.size, False, flags)
 
 
-def pinned_array(Timeline timeline not None, tuple shape, dtype, Py_ssize_t nbytes):
+def pinned_array(TenantState tenant not None, tuple shape, dtype, Py_ssize_t nbytes):
     cdef PinnedPages pages = PinnedPages.__new__(PinnedPages)
     cdef Py_buffer view
     cdef CUresult status
-    with timeline.guard("allocate pinned memory"):
-        timeline.sweep()
-        timeline.release_dropped()
+    with tenant.guard("allocate pinned memory"):
+        tenant.resources.sweep()
+        tenant.resources.release_dropped()
         pages.size = max(nbytes, 1)
         try:
             pages.mapping = mmap.mmap(-1, pages.size, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS)
@@ -46,13 +48,14 @@ def pinned_array(Timeline timeline not None, tuple shape, dtype, Py_ssize_t nbyt
         pages.address = view.buf
         PyBuffer_Release(&view)
         with nogil:
-            status = timeline.scope.context.api.cuMemHostRegister(pages.address, pages.size, 0)
-        timeline.scope.check(status, "cuMemHostRegister")
-        pages.lease = timeline.lease(PINNED_PAGES, pages.address, pages.mapping)
+            status = tenant.context.api.cuMemHostRegister(pages.address, pages.size, 0)
+        tenant.context.check(status, "cuMemHostRegister")
+        pages.tenant = tenant
+        pages.lease = tenant.resources.lease(PINNED_PAGES, pages.address, pages.mapping)
     return np.ndarray(shape, dtype, buffer=pages)
 
 
-cdef int check_pinned(Timeline timeline, array) except -1:
+cdef int check_pinned(TenantState tenant, array) except -1:
     """Raises unless `array` lies in this tenant's pinned memory."""
     base = array
     while isinstance(base, (np.ndarray, memoryview)):
@@ -60,7 +63,10 @@ cdef int check_pinned(Timeline timeline, array) except -1:
     if not isinstance(base, PinnedPages):
         raise ValueError(
             "a non-blocking copy needs a host array from tenant.pinned(); this one is pageable")
-    cdef Timeline owner = (<PinnedPages>base).lease.timeline
-    if owner is not timeline:
-        raise timeline.scope.foreign("this pinned array", owner.scope.owner)
+    cdef TenantState owner = (<PinnedPages>base).tenant
+    if owner is not tenant:
+        raise tenant.context.foreign("this pinned array", owner.context.owner)
     return 0
+
+
+gi_forbid_new(PinnedPages, "pinned arrays come from tenant.pinned()")

@@ -1,16 +1,60 @@
-"""Copies and fills. Host arrays arrive here contiguous, and of the operand's size."""
+"""Copies and fills. Host arrays arrive here contiguous, and of the buffer's size."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY
+from cpython.object cimport PyObject
 
-from ..device.context cimport TenantContext
-from ..device.cuda cimport CUresult, gi_api
-from ..tenant.allocation cimport Claim, access
+from ..device.cuda cimport CUdeviceptr, CUresult, CUstream, gi_api
+from ..host.interpreter cimport tuple_items
+from ..tenant.submit cimport AFTER_USERS, BLOCKING, HOST_MEMORY, Enqueue, Work, submit
 from .pinned cimport check_pinned
 
 # The driver may block for all of a pageable copy, so it is cut into pieces that answer Ctrl-C.
 cdef size_t PIECE_BYTES = 32 << 20
+
+# What is left of a transfer. A fill's source is its byte.
+cdef struct Transfer:
+    CUdeviceptr target, source
+    size_t size
+
+
+cdef Transfer next_piece(void* details) noexcept nogil:
+    cdef Transfer* rest = <Transfer*>details
+    cdef Transfer piece = Transfer(rest.target, rest.source, min(rest.size, PIECE_BYTES))
+    rest[0] = Transfer(rest.target + piece.size, rest.source + piece.size, rest.size - piece.size)
+    return piece
+
+
+cdef CUresult enqueue_upload(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef Transfer piece = next_piece(details)
+    return api.cuMemcpyHtoDAsync(piece.target, <void*>piece.source, piece.size, stream)
+
+
+cdef CUresult enqueue_download(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef Transfer piece = next_piece(details)
+    return api.cuMemcpyDtoHAsync(<void*>piece.target, piece.source, piece.size, stream)
+
+
+cdef CUresult enqueue_device_copy(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef Transfer* copy = <Transfer*>details
+    return api.cuMemcpyDtoDAsync(copy.target, copy.source, copy.size, stream)
+
+
+cdef CUresult enqueue_fill(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef Transfer* fill = <Transfer*>details
+    return api.cuMemsetD8Async(fill.target, <unsigned char>fill.source, fill.size, stream)
+
+
+cdef int submit_transfer(
+    tuple buffers, StreamState stream, Enqueue enqueue, str call, Transfer transfer,
+    Py_ssize_t steps, int flags, host=None,
+) except -1:
+    cdef Work work = Work(
+        details=&transfer, steps=steps, launches_per_step=0, buffers=tuple_items(buffers),
+        buffer_count=len(buffers), flags=flags, action=<PyObject*>call,
+        needs=NULL)
+    if host is not None:
+        work.needs = <PyObject*>host
+    return submit((<Allocation>buffers[0]).tenant, stream, enqueue, &work)
 
 
 cdef int check_writable(Allocation target) except -1:
@@ -19,96 +63,56 @@ cdef int check_writable(Allocation target) except -1:
     return 0
 
 
-cdef int enqueue_host_copy(Claim call, Allocation device, host, bint uploading) except -1:
-    cdef TenantContext scope = call.heap.scope
-    cdef gi_api* api = scope.context.api
-    cdef size_t done = 0, size
-    cdef CUresult status
+cdef int copy_with_host(
+    Allocation device, StreamState stream, host, bint uploading, bint blocking
+) except -1:
+    cdef Py_ssize_t pieces = (device.size + PIECE_BYTES - 1) // PIECE_BYTES
+    cdef int flags = HOST_MEMORY | (BLOCKING if blocking else 0 if uploading else AFTER_USERS)
     cdef Py_buffer view
+    device.tenant.captures.refuse("copy from the host" if uploading else "read back")
+    if not blocking:
+        check_pinned(device.tenant, host)
     PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
     try:
-        while done < device.size:
-            size = min(PIECE_BYTES, device.size - done)
-            with nogil:
-                if uploading:
-                    status = api.cuMemcpyHtoDAsync(
-                        device.address + done, <char*>view.buf + done, size, call.stream)
-                else:
-                    status = api.cuMemcpyDtoHAsync(
-                        <char*>view.buf + done, device.address + done, size, call.stream)
-            scope.check(status, "cuMemcpyHtoDAsync" if uploading else "cuMemcpyDtoHAsync")
-            done += size
-            PyErr_CheckSignals()
+        if uploading:
+            return submit_transfer(
+                (device,), stream, enqueue_upload, "cuMemcpyHtoDAsync",
+                Transfer(device.address, <CUdeviceptr>view.buf, device.size), pieces, flags, host)
+        return submit_transfer(
+            (device,), stream, enqueue_download, "cuMemcpyDtoHAsync",
+            Transfer(<CUdeviceptr>view.buf, device.address, device.size), pieces, flags, host)
     finally:
         PyBuffer_Release(&view)
-    return 0
 
 
-cdef int copy_with_host(Allocation device, StreamState lane, host, bint uploading, bint blocking) except -1:
-    cdef Claim call
-    cdef bint finished = False
-    timeline = device.heap.timeline
-    timeline.refuse_in_capture("copy from the host" if uploading else "read back")
-    if not blocking:
-        check_pinned(timeline, host)
-    with access(device.heap, lane, (device,)) as call:
-        if blocking:
-            # Here, where Ctrl-C is answered, and not inside the driver's copy.
-            call.await_users()
-        elif not uploading:
-            call.join_users()
-        try:
-            enqueue_host_copy(call, device, host, uploading)
-            if blocking:
-                lane.synchronize(INFINITY)
-                finished = True
-        finally:
-            if not finished:
-                timeline.retained.add(host, (lane,))
-        timeline.sweep()
-    return 0
-
-
-cdef int upload(Allocation target, StreamState lane, source, bint blocking) except -1:
+cdef int upload(Allocation target, StreamState stream, source, bint blocking) except -1:
     check_writable(target)
-    return copy_with_host(target, lane, source, True, blocking)
+    return copy_with_host(target, stream, source, True, blocking)
 
 
-cdef int download(Allocation source, StreamState lane, target, bint blocking) except -1:
-    return copy_with_host(source, lane, target, False, blocking)
+cdef int download(Allocation source, StreamState stream, target, bint blocking) except -1:
+    return copy_with_host(source, stream, target, False, blocking)
 
 
-cdef int copy_on_device(Allocation target, Allocation source, StreamState lane, bint blocking) except -1:
-    cdef TenantContext scope = target.heap.scope
-    cdef Claim call
-    cdef CUresult status
+cdef int copy_on_device(
+    Allocation target, Allocation source, StreamState stream, bint blocking
+) except -1:
+    cdef size_t gap = max(target.address, source.address) - min(target.address, source.address)
+    cdef bint needed = target.size != 0 and gap != 0
     check_writable(target)
-    with access(target.heap, lane, (target, source)) as call:
-        if target.size == 0 or target.address == source.address:
-            return 0
-        if max(target.address, source.address) - min(target.address, source.address) < target.size:
-            raise ValueError("the source and the destination overlap; copy through another buffer")
-        if blocking:
-            call.await_users()
-        with nogil:
-            status = scope.context.api.cuMemcpyDtoDAsync(
-                target.address, source.address, target.size, call.stream)
-        scope.check(status, "cuMemcpyDtoDAsync")
-        if blocking and call.recording is None:
-            lane.synchronize(INFINITY)
-    return 0
+    if needed and gap < target.size:
+        target.check_live()  # A freed buffer's address may be the other's by now.
+        source.check_live()
+        raise ValueError("the source and the destination overlap; copy through another buffer")
+    return submit_transfer(
+        (target, source), stream, enqueue_device_copy, "cuMemcpyDtoDAsync",
+        Transfer(target.address, source.address, target.size), needed,
+        BLOCKING if blocking and needed else 0)
 
 
-cdef int fill(Allocation target, StreamState lane, unsigned char byte) except -1:
-    cdef TenantContext scope = target.heap.scope
-    cdef Claim call
-    cdef CUresult status
+cdef int fill(Allocation target, StreamState stream, unsigned char byte) except -1:
     check_writable(target)
-    with access(target.heap, lane, (target,)) as call:
-        if target.size:
-            call.join_users()
-            with nogil:
-                status = scope.context.api.cuMemsetD8Async(
-                    target.address, byte, target.size, call.stream)
-            scope.check(status, "cuMemsetD8Async")
-    return 0
+    return submit_transfer(
+        (target,), stream, enqueue_fill, "cuMemsetD8Async",
+        Transfer(target.address, byte, target.size), target.size != 0,
+        AFTER_USERS if target.size else 0)

@@ -2,11 +2,14 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from ..host.core cimport gi_gate, gi_gate_enter, gi_load, gi_word, unlikely
+from ..host.threads cimport gi_thread
 from .cuda cimport CUDA_SUCCESS, CUcontext, CUevent, CUgreenCtx, CUresult, CUstream, gi_api
 from .driver cimport Device, Driver
+from .partition cimport SmPool
 
 
-cdef struct Context:
+# What it takes to make a context current without the GIL.
+cdef struct ContextRef:
     gi_api* api
     CUcontext handle
     # Whether a thread that has no context may keep this one, which spares each later call a push
@@ -14,7 +17,7 @@ cdef struct Context:
     bint may_stay_current
 
 
-cdef inline CUresult enter_context(Context* context, bint* pushed) noexcept nogil:
+cdef inline CUresult enter_context(ContextRef* context, bint* pushed) noexcept nogil:
     cdef CUcontext current = NULL
     cdef CUresult status = context.api.cuCtxGetCurrent(&current)
     pushed[0] = False
@@ -27,7 +30,7 @@ cdef inline CUresult enter_context(Context* context, bint* pushed) noexcept nogi
     return status
 
 
-cdef inline CUresult leave_context(Context* context) noexcept nogil:
+cdef inline CUresult leave_context(ContextRef* context) noexcept nogil:
     """Undoes a push. The caller's context must come back, so a failure gets a second try."""
     cdef CUcontext popped = NULL
     if context.api.cuCtxPopCurrent(&popped) == CUDA_SUCCESS:
@@ -35,26 +38,40 @@ cdef inline CUresult leave_context(Context* context) noexcept nogil:
     return context.api.cuCtxPopCurrent(&popped)
 
 
+cdef enum Purpose:
+    USING  # passes the gate, and makes the context current
+    CLOSING  # behind the shut gate
+    OUTSIDE  # to create or destroy the context, which is not made current
+
+
 @cython.final
 cdef class TenantContext:
-    cdef Context context
+    cdef ContextRef ref
     cdef gi_gate gate
     cdef gi_word launch_count, rejection_count
     cdef uint64_t owner_id
+    cdef gi_api* api
     cdef Driver driver
     cdef bint owns_context
     cdef CUgreenCtx green
+    cdef SmPool sm_pool
     cdef list sm_groups
-    cdef object green_lock
+    cdef int least_priority, greatest_priority
     cdef CUevent unrecorded_event  # to synchronize with, which then never blocks
     cdef readonly Device device
     cdef readonly object owner
     cdef readonly str name, who, source
-    cdef readonly int sm_count, least_priority, greatest_priority
-    # Keeps whatever closes the tenant alive for as long as any of its objects is.
-    cdef public object keeper
-    cdef object after_visit
+    cdef readonly int sm_count
+    # What a thread that could not close the tenant does once its interrupted call has ended.
+    cdef object after_call
+    cdef uint64_t after_call_thread
 
+    cdef int open_primary(self, sm_count) except -1
+    cdef int open_own(self, sm_count) except -1
+    cdef int create_context(self, sm_count) except -1
+    cdef int read_priority_range(self) except -1
+    cdef int driver_priority(self, priority) except? -1
+    cdef CUstream create_stream(self, int priority) except NULL
     cpdef int check_open(self) except -1
     cdef int check_usable(self) except -1
     cdef int check(self, CUresult status, str call) except -1
@@ -63,28 +80,24 @@ cdef class TenantContext:
     cdef void flush_after_fault(self) noexcept
     cpdef object rejected(self, error)
     cpdef object foreign(self, str thing, owner)
-    cpdef ContextGuard guard(self)
-    cdef int create_context(self, sm_count) except -1
-    cdef CUstream create_stream(self, int priority) except NULL
+    cdef ContextGuard guard(self, Purpose purpose=*)
+    cdef int close(self) except -1
 
 
 @cython.final
 cdef class ContextGuard:
-    cdef TenantContext scope
-    cdef bint closing, pushed
+    cdef TenantContext context
+    cdef Purpose purpose
+    cdef gi_thread* thread
+    cdef bint pushed
     cdef int callers_capture_mode
-    cdef list visited
 
     cdef int begin(self) except -1
     cdef int end(self) except -1
 
 
-cdef inline int enter_scope(TenantContext scope) except -1:
+cdef inline int enter_gate(TenantContext context) except -1:
     """Holds off the tenant's closing until gi_gate_leave."""
-    if unlikely(gi_load(&scope.driver.failure) != 0 or not gi_gate_enter(&scope.gate)):
-        return scope.check_open()
+    if unlikely(gi_load(&context.driver.failure) != 0 or not gi_gate_enter(&context.gate)):
+        return context.check_open()
     return 0
-
-
-cdef double deadline_after(timeout) except? -1
-cdef int wait_until(condition) except -1

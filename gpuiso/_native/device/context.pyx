@@ -1,21 +1,20 @@
-"""A tenant's scope: its identity, its context, and the gate that every call passes."""
+"""A tenant's identity, its CUDA context, and the gate that every call passes."""
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport INFINITY
 from libc.stdio cimport fflush, stdout
 
+from ..host.core cimport gi_add, gi_gate_is_shut, gi_gate_leave
+from ..host.interpreter cimport gi_forbid_new
+from ..host.threads cimport this_thread
 from . cimport cuda
-from ..host.core cimport (
-    gi_add, gi_gate_is_drained, gi_gate_is_shut, gi_gate_leave, gi_gate_shut, gi_now, gi_pause)
 from .cuda cimport CUexecAffinityParam
 from .partition cimport sm_pool_of
 
-import threading
+from gpuiso._base.options import not_granted
+from gpuiso._base.types import InstanceId, Priority
+from gpuiso.errors import ClosedError, DriverError, OwnershipError
 
-from gpuiso.errors import ClosedError, DriverError, OwnershipError, UnsupportedError
-
-cdef object this_thread = threading.local()
+cdef gi_word tenant_ids
 
 cdef frozenset OUT_OF_CONTEXTS = frozenset([
     cuda.CUDA_ERROR_OUT_OF_MEMORY,
@@ -25,60 +24,15 @@ cdef frozenset OUT_OF_CONTEXTS = frozenset([
 ])
 
 
-cdef list scopes_being_visited():
-    return this_thread.__dict__.setdefault("scopes", [])
-
-
-cdef int relax_capture_mode(TenantContext scope) except -1:
-    """Returns the thread's capture mode so far.
-
-    In the default mode a query, a wait or an allocation would fail while any other thread captures,
-    and would break that capture too.
-    """
-    cdef int mode = cuda.CU_STREAM_CAPTURE_MODE_RELAXED
-    scope.check_cleanup(
-        scope.context.api.cuThreadExchangeStreamCaptureMode(&mode),
-        "cuThreadExchangeStreamCaptureMode")
-    return mode
-
-
-cdef int restore_capture_mode(TenantContext scope, int mode) except -1:
-    """The caller's mode must come back, so a failure gets a second try."""
-    if scope.context.api.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS:
-        return 0
-    return scope.check_cleanup(
-        scope.context.api.cuThreadExchangeStreamCaptureMode(&mode),
-        "cuThreadExchangeStreamCaptureMode")
-
-
-cdef bint is_current(Context* context) noexcept:
+cdef bint is_current(ContextRef* context) noexcept:
     cdef CUcontext current = NULL
     return context.api.cuCtxGetCurrent(&current) == CUDA_SUCCESS and current == context.handle
 
 
-cdef CUresult synchronize_event(Context* context, CUevent event) noexcept nogil:
-    cdef CUresult status = context.api.cuEventSynchronize(event)
+cdef CUresult synchronize_event(gi_api* api, CUevent event) noexcept nogil:
+    cdef CUresult status = api.cuEventSynchronize(event)
     fflush(stdout)  # The driver may print through C's buffer.
     return status
-
-
-cdef double deadline_after(timeout) except? -1:
-    if timeout is None:
-        return INFINITY
-    cdef double seconds = timeout
-    if not seconds >= 0:
-        raise ValueError(f"timeout must be None or at least 0 seconds, not {timeout!r}")
-    return gi_now() + seconds
-
-
-cdef int wait_until(condition) except -1:
-    """Polls `condition`, with the GIL released in between and Ctrl-C answered."""
-    cdef double start = gi_now()
-    while not condition():
-        with nogil:
-            gi_pause(gi_now() - start)
-        PyErr_CheckSignals()
-    return 0
 
 
 @cython.final
@@ -86,35 +40,36 @@ cdef int wait_until(condition) except -1:
 cdef class TenantContext:
     """Call one of the open methods first, and close() last, even if opening failed."""
 
-    def __init__(self, Device device not None, owner, str name not None):
+    def __cinit__(self, Device device not None, str name not None):
         self.device = device
         self.driver = device.driver
-        self.context.api = &self.driver.api
-        self.owner = self.owner_id = owner
+        self.api = self.ref.api = &self.driver.api
+        self.owner_id = gi_add(&tenant_ids, 1)
+        self.owner = InstanceId(self.owner_id)
         self.name = name
         self.who = f"tenant {name!r}"
         self.sm_count = device.sm_count
 
-    def open_primary(self, sm_count):
+    cdef int open_primary(self, sm_count) except -1:
         """Joins the primary context; with `sm_count`, through a green context."""
         if sm_count is not None and (missing := self.device.green_contexts_missing()):
-            raise UnsupportedError(f"{self.who} asked for {sm_count} SMs, but {missing}")
-        self.context.handle = self.device.primary_context()
-        self.context.may_stay_current = self.device.ordinal == 0
+            raise not_granted(self.who, f"{sm_count} SMs", missing)
+        self.ref.handle = self.device.primary_context()
+        self.ref.may_stay_current = self.device.ordinal == 0
         self.source = "primary"
         with self.guard():
-            self._read_priority_range()
+            self.read_priority_range()
             if sm_count is not None:
                 # A green context may be current to one thread only, so it never is. Its streams
                 # carry the SM share, and take the primary context's modules, memory and events.
-                pool = sm_pool_of(self.device)
-                self.sm_groups = pool.take(sm_count, self.who)
-                self.green = pool.create_context(self.sm_groups, self.who)
-                self.green_lock = threading.RLock()
-                self.sm_count = pool.sm_count(self.sm_groups)
+                self.sm_pool = sm_pool_of(self.device)
+                self.sm_groups = self.sm_pool.take(sm_count, self.who)
+                self.green = self.sm_pool.create_context(self.sm_groups, self.who)
+                self.sm_count = self.sm_pool.sm_count(self.sm_groups)
                 self.source = "green"
+        return 0
 
-    def open_own(self, sm_count):
+    cdef int open_own(self, sm_count) except -1:
         """Creates a context; with `sm_count`, one with that execution affinity."""
         cdef CUexecAffinityParam granted
         cdef CUresult status
@@ -123,26 +78,23 @@ cdef class TenantContext:
             if not missing and sm_count > self.device.sm_count:
                 missing = f"the device has {self.device.sm_count}"
             if missing:
-                raise UnsupportedError(
-                    f"{self.who} asked for {sm_count} SMs in a context of its own, but {missing}. "
-                    "A STREAM_ISOLATED tenant gets its share without MPS.")
-        callers_mode = relax_capture_mode(self)
-        try:
+                raise not_granted(
+                    self.who, f"{sm_count} SMs in a context of its own",
+                    f"{missing}. A STREAM_ISOLATED tenant gets its share without MPS.")
+        with self.guard(OUTSIDE):
             self.create_context(sm_count)
-        finally:
-            restore_capture_mode(self, callers_mode)
         self.source = "mps" if self.device.mps else "created"
         with self.guard():
-            self._read_priority_range()
+            self.read_priority_range()
             if sm_count is not None:
                 with nogil:
-                    status = self.context.api.cuCtxGetExecAffinity(
+                    status = self.api.cuCtxGetExecAffinity(
                         &granted, cuda.CU_EXEC_AFFINITY_TYPE_SM_COUNT)
                 self.check(status, "cuCtxGetExecAffinity")
                 self.sm_count = granted.sm_count
+        return 0
 
     cdef int create_context(self, sm_count) except -1:
-        cdef gi_api* api = self.context.api
         cdef CUcontext created = NULL
         cdef CUexecAffinityParam share
         cdef CUresult status
@@ -150,13 +102,13 @@ cdef class TenantContext:
         share.sm_count = sm_count or 0
         with nogil:
             if share.sm_count:
-                status = api.cuCtxCreate_v3(&created, &share, 1, 0, self.device.handle)
+                status = self.api.cuCtxCreate_v3(&created, &share, 1, 0, self.device.handle)
             else:
-                status = api.cuCtxCreate(&created, 0, self.device.handle)
+                status = self.api.cuCtxCreate(&created, 0, self.device.handle)
         if status == cuda.CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY:
-            raise UnsupportedError(
-                f"{self.who} asked for {sm_count} SMs, but the driver refused that execution "
-                "affinity. It needs MPS on a Volta or later GPU.")
+            raise not_granted(
+                self.who, f"{sm_count} SMs",
+                "the driver refused that execution affinity. It needs MPS on a Volta or later GPU.")
         if status in OUT_OF_CONTEXTS:
             name = self.driver.name_of(status)
             raise DriverError(
@@ -164,35 +116,48 @@ cdef class TenantContext:
                 f"contexts, or of memory for them ({name}). Close a CONTEXT_ISOLATED tenant, or "
                 "use STREAM_ISOLATED.", status, name)
         self.check(status, "cuCtxCreate")
-        self.context.handle = created
+        self.ref.handle = created
         self.owns_context = True
         with nogil:
-            status = leave_context(&self.context)  # creation pushed it
+            status = leave_context(&self.ref)  # creation pushed it
         return self.check(status, "cuCtxPopCurrent")
 
-    def _read_priority_range(self):
+    cdef int read_priority_range(self) except -1:
         cdef CUresult status
         with nogil:
-            status = self.context.api.cuCtxGetStreamPriorityRange(
+            status = self.api.cuCtxGetStreamPriorityRange(
                 &self.least_priority, &self.greatest_priority)
-        self.check(status, "cuCtxGetStreamPriorityRange")
+        return self.check(status, "cuCtxGetStreamPriorityRange")
+
+    cdef int driver_priority(self, priority) except? -1:
+        """Maps a checked priority onto the driver's range, where lower numbers are more urgent."""
+        cdef int least = self.least_priority, greatest = self.greatest_priority
+        if priority is Priority.NORMAL:
+            # The driver's default is the bottom of its range, which would leave no room for LOW.
+            return least - (least - greatest) // 2
+        if isinstance(priority, Priority):
+            if least == greatest:
+                raise not_granted(self.who, f"priority {priority}", "the device has no priorities")
+            return least if priority is Priority.LOW else greatest
+        if not greatest <= priority <= least:  # The driver would clamp it, and say nothing.
+            raise not_granted(
+                self.who, f"priority {priority}",
+                f"the device's range is from {least} (lowest) to {greatest} (highest)")
+        return priority
 
     cdef CUstream create_stream(self, int priority) except NULL:
-        cdef gi_api* api = self.context.api
         cdef unsigned int flags = cuda.CU_STREAM_NON_BLOCKING
         cdef CUstream stream = NULL
         cdef CUresult status
         if self.green != NULL:
-            # The driver does not synchronise calls that name a green context.
-            with self.green_lock, nogil:
-                status = api.cuGreenCtxStreamCreate(&stream, self.green, flags, priority)
+            status = self.sm_pool.create_stream(self.green, flags, priority, &stream)
             self.check(status, "cuGreenCtxStreamCreate")
         else:
             with nogil:
                 if priority == 0:
-                    status = api.cuStreamCreate(&stream, flags)
+                    status = self.api.cuStreamCreate(&stream, flags)
                 else:
-                    status = api.cuStreamCreateWithPriority(&stream, flags, priority)
+                    status = self.api.cuStreamCreateWithPriority(&stream, flags, priority)
             self.check(status, "cuStreamCreateWithPriority" if priority else "cuStreamCreate")
         return stream
 
@@ -229,18 +194,18 @@ cdef class TenantContext:
         cdef CUresult status
         with nogil:
             status = synchronize_event(
-                &self.context, self.unrecorded_event if reached == NULL else reached)
+                self.api, self.unrecorded_event if reached == NULL else reached)
         return self.check(status, "cuEventSynchronize")
 
     cdef void flush_after_fault(self) noexcept:
-        """Lets out a failed assert's text, and needs no visit. The call only repeats the fault."""
+        """Lets out a failed assert's text, and needs no guard. The call only repeats the fault."""
         cdef bint pushed = False
         if self.unrecorded_event != NULL:
             with nogil:
-                enter_context(&self.context, &pushed)
-                synchronize_event(&self.context, self.unrecorded_event)
+                enter_context(&self.ref, &pushed)
+                synchronize_event(self.api, self.unrecorded_event)
                 if pushed:
-                    leave_context(&self.context)
+                    leave_context(&self.ref)
 
     cpdef object rejected(self, error):
         """Counts a refusal of ownership, liveness or quota, and returns `error`."""
@@ -251,119 +216,101 @@ cdef class TenantContext:
         return self.rejected(OwnershipError(
             f"{self.who} (id {self.owner}) cannot use {thing}, which belongs to tenant id {owner}"))
 
-    cpdef ContextGuard guard(self):
-        """A `with` block for driver calls, in which the tenant cannot finish closing.
-
-        Its context is current, and the thread's capture mode is relaxed.
-        """
-        cdef ContextGuard visit = ContextGuard.__new__(ContextGuard)
-        visit.scope = self
-        return visit
-
-    def closing_guard(self):
-        """A `with` block in which the context is current, for use behind the shut gate."""
-        cdef ContextGuard visit = self.guard()
-        visit.closing = True
-        return visit
+    cdef ContextGuard guard(self, Purpose purpose=USING):
+        cdef ContextGuard guard = ContextGuard.__new__(ContextGuard)
+        guard.context, guard.purpose = self, purpose
+        return guard
 
     @property
     def closed(self):
         return gi_gate_is_shut(&self.gate)
 
-    @property
-    def launches(self):
-        return gi_load(&self.launch_count)
-
-    @property
-    def rejections(self):
-        return gi_load(&self.rejection_count)
-
-    def shut(self, finish_closing):
-        """Admits no more calls. Returns whether the caller may go on to wait for those inside.
-
-        It may not from a signal handler or finalizer that interrupted one of them on this thread.
-        `finish_closing` then runs when that call ends.
-        """
-        gi_gate_shut(&self.gate)
-        if self in scopes_being_visited():
-            self.after_visit = finish_closing
-            return False
-        return True
-
-    def await_visitors(self):
-        wait_until(lambda: gi_gate_is_drained(&self.gate))
-
-    def close(self):
+    cdef int close(self) except -1:
         """Destroys the context and gives back the SM share. The streams must be gone."""
-        if self.green != NULL or self.sm_groups is not None or self.owns_context:
-            callers_mode = relax_capture_mode(self)
-            try:
-                self._destroy_contexts()
-            finally:
-                restore_capture_mode(self, callers_mode)
-        self.keeper = None
-
-    def _destroy_contexts(self):
         cdef CUresult status
-        if self.green != NULL:
-            with nogil:
-                status = self.context.api.cuGreenCtxDestroy(self.green)
-            self.check_cleanup(status, "cuGreenCtxDestroy")
-            self.green = NULL
-        if self.sm_groups is not None:
-            sm_pool_of(self.device).give_back(self.sm_groups)
-            self.sm_groups = None
-        if self.owns_context:
-            with nogil:
-                status = self.context.api.cuCtxDestroy(self.context.handle)
-            self.check_cleanup(status, "cuCtxDestroy")
-            self.owns_context = False
+        self.after_call = None
+        if self.sm_groups is None and not self.owns_context:
+            return 0
+        with self.guard(OUTSIDE):
+            if self.green != NULL:
+                with nogil:
+                    status = self.api.cuGreenCtxDestroy(self.green)
+                self.check_cleanup(status, "cuGreenCtxDestroy")
+                self.green = NULL
+            if self.sm_groups is not None:
+                self.sm_pool.give_back(self.sm_groups)
+                self.sm_groups = None
+            if self.owns_context:
+                with nogil:
+                    status = self.api.cuCtxDestroy(self.ref.handle)
+                self.check_cleanup(status, "cuCtxDestroy")
+                self.owns_context = False
+        return 0
 
 
 @cython.final
-@cython.no_gc_clear
+@cython.no_gc
+@cython.freelist(4)
 cdef class ContextGuard:
+    """A `with` block for a call's driver calls. The tenant cannot finish closing meanwhile.
+
+    The thread's capture mode is relaxed: in the default mode a query, a wait or an allocation would
+    fail while any other thread captures, and would break that capture too.
+
+    A call takes one guard. So a second on the same thread means that the first was interrupted.
+    """
+
     cdef int begin(self) except -1:
-        cdef TenantContext scope = self.scope
+        cdef TenantContext context = self.context
         cdef CUresult status = CUDA_SUCCESS
-        self.visited = scopes_being_visited()
-        if not self.closing:
-            enter_scope(scope)
-        self.visited.append(scope)
+        self.thread = this_thread()
+        if self.purpose == USING:
+            enter_gate(context)
+        self.thread.calls += 1
         self.callers_capture_mode = cuda.CU_STREAM_CAPTURE_MODE_RELAXED  # so none to restore
         try:
-            self.callers_capture_mode = relax_capture_mode(scope)
-            if not is_current(&scope.context):
+            context.check_cleanup(
+                context.api.cuThreadExchangeStreamCaptureMode(&self.callers_capture_mode),
+                "cuThreadExchangeStreamCaptureMode")
+            if self.purpose != OUTSIDE and not is_current(&context.ref):
                 with nogil:
-                    status = enter_context(&scope.context, &self.pushed)
-            if self.closing:
-                scope.check_cleanup(status, "making its context current")
+                    status = enter_context(&context.ref, &self.pushed)
+            if self.purpose == USING:
+                context.check(status, "making its context current")
             else:
-                scope.check(status, "making its context current")
+                context.check_cleanup(status, "making its context current")
         except BaseException:
             self.end()
             raise
         return 0
 
     cdef int end(self) except -1:
-        cdef TenantContext scope = self.scope
-        cdef CUresult status = CUDA_SUCCESS
+        cdef TenantContext context = self.context
+        cdef CUresult popped = CUDA_SUCCESS, restored = CUDA_SUCCESS
         if self.pushed:
             with nogil:
-                status = leave_context(&scope.context)
-        self.visited.pop()
-        if not self.closing:
-            gi_gate_leave(&scope.gate)
+                popped = leave_context(&context.ref)
         if self.callers_capture_mode != cuda.CU_STREAM_CAPTURE_MODE_RELAXED:
-            restore_capture_mode(scope, self.callers_capture_mode)
-        if scope.after_visit is not None and scope not in self.visited:
-            finish_closing, scope.after_visit = scope.after_visit, None
-            if finish_closing is not None:
-                finish_closing()
-        return scope.check_cleanup(status, "cuCtxPopCurrent")
+            for _ in range(2):  # The caller's mode must come back, so a failure gets a second try.
+                restored = context.api.cuThreadExchangeStreamCaptureMode(&self.callers_capture_mode)
+                if restored == CUDA_SUCCESS:
+                    break
+        self.thread.calls -= 1
+        if self.purpose == USING:
+            gi_gate_leave(&context.gate)
+            if context.after_call_thread == self.thread.id and self.thread.calls == 0:
+                with cython.critical_section(context):
+                    after_call, context.after_call = context.after_call, None
+                if after_call is not None:
+                    after_call()
+        context.check_cleanup(restored, "cuThreadExchangeStreamCaptureMode")
+        return context.check_cleanup(popped, "cuCtxPopCurrent")
 
     def __enter__(self):
         self.begin()
 
     def __exit__(self, kind, error, traceback):
         self.end()
+
+
+gi_forbid_new(ContextGuard, "guards come from TenantContext.guard()")

@@ -37,11 +37,6 @@ cdef class Device:
     cdef readonly size_t total_memory
     cdef readonly tuple compute_capability
     cdef readonly bint mps
-    # What every runtime on the device must agree on, filled in by the modules concerned.
-    cdef dict segment_owners  # base address -> tenant id
-    cdef object heaps  # tenant id -> Heap, held weakly
-    cdef object streams  # handle -> Stream that gpuiso created, held weakly
-    cdef object sm_pool
 
     cdef int attribute(self, int attribute) except? -1
     cdef CUcontext primary_context(self) except NULL

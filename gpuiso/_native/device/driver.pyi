@@ -1,5 +1,7 @@
 from typing import final
 
+from typing_extensions import Self
+
 def open_driver(path: str) -> Driver | None: ...
 
 @final
@@ -19,7 +21,7 @@ class Driver:
 
 @final
 class Device:
-    def __init__(self, driver: Driver, ordinal: int) -> None: ...
+    def __new__(cls, driver: Driver, ordinal: int) -> Self: ...
     @property
     def driver(self) -> Driver: ...
     @property

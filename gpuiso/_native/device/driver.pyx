@@ -4,12 +4,12 @@ cimport cython
 from libc.stdint cimport uint64_t, uintptr_t
 from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlerror, dlopen, dlsym
 
-from . cimport cuda
 from ..host.core cimport gi_load, gi_replace, gi_store
+from ..host.interpreter cimport gi_forbid_new
+from . cimport cuda
 from .cuda cimport CUDA_SUCCESS, gi_get_proc_address, gi_symbol, gi_symbols
 
 import os
-from weakref import WeakValueDictionary
 
 from gpuiso.errors import DeviceFaultError, DriverError, DriverNotFoundError, UnsupportedError
 
@@ -63,7 +63,7 @@ def open_driver(str path not None):
         raise DriverNotFoundError(f"cannot load the driver library {path}: {reason}")
     driver = drivers.get(<uintptr_t>library)
     if driver is None:
-        driver = Driver()
+        driver = Driver.__new__(Driver)
         driver.path = path
         driver.bind(library)
         driver = drivers.setdefault(<uintptr_t>library, driver)
@@ -207,15 +207,12 @@ cdef int refuse_if_no_gpu(str path, CUresult status) except -1:
 cdef class Device:
     """A device's limits, and its primary context."""
 
-    def __init__(self, Driver driver not None, int ordinal):
+    def __cinit__(self, Driver driver not None, int ordinal):
         cdef char name[256]
         cdef int mps = 0
         cdef CUresult status
         self.driver = driver
         self.ordinal = ordinal
-        self.segment_owners = {}
-        self.heaps = WeakValueDictionary()
-        self.streams = WeakValueDictionary()
         with nogil:
             status = driver.api.cuDeviceGet(&self.handle, ordinal)
         driver.check(status, "cuDeviceGet")
@@ -289,3 +286,6 @@ cdef class Device:
                 &supported, cuda.CU_EXEC_AFFINITY_TYPE_SM_COUNT, self.handle)
         self.driver.check(status, "cuDeviceGetExecAffinitySupport")
         return None if supported else "execution affinity needs a Volta or later GPU under MPS"
+
+
+gi_forbid_new(Driver, "drivers come from open_driver()")

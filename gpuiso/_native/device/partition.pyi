@@ -1,7 +1,9 @@
 from typing import final
 
+from typing_extensions import Self
+
 from gpuiso._native.device.driver import Device
 
 @final
 class SmPool:
-    def __init__(self, device: Device) -> None: ...
+    def __new__(cls, device: Device) -> Self: ...

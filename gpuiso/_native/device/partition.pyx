@@ -2,25 +2,21 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_free_lock, PyThread_release_lock)
 
+from ..host.locks cimport new_mutex
 from . cimport cuda
-from .cuda cimport CUdevResourceDesc, CUresult, gi_api
+from .cuda cimport CUdevResourceDesc, gi_api
 
-from threading import Lock
-
+from gpuiso._base.options import not_granted
 from gpuiso.errors import UnsupportedError
 
-# Guards each device's sm_pool and each pool's vacant list; never held across a driver call.
-cdef object lock = Lock()
+cdef dict pools = {}  # Device -> SmPool, which every runtime on the device shares
 
 
 cdef SmPool sm_pool_of(Device device):
-    if device.sm_pool is None:
-        pool = SmPool(device)
-        with lock:
-            if device.sm_pool is None:
-                device.sm_pool = pool
-    return device.sm_pool
+    return pools.get(device) or pools.setdefault(device, SmPool(device))
 
 
 cdef CUdevResource* new_resources(size_t count) except NULL:
@@ -38,7 +34,7 @@ cdef class SmPool:
     split's remainder is left out, since the driver makes no promises for it.
     """
 
-    def __init__(self, Device device not None):
+    def __cinit__(self, Device device not None):
         cdef gi_api* api = &device.driver.api
         cdef CUdevResource* whole = new_resources(1)
         cdef CUresult status
@@ -58,9 +54,12 @@ cdef class SmPool:
         finally:
             PyMem_Free(whole)
         self.vacant = list(range(self.group_count))
+        self.mutex = new_mutex()
 
     def __dealloc__(self):
         PyMem_Free(self.groups)
+        if self.mutex != NULL:
+            PyThread_free_lock(self.mutex)
 
     cdef int split(self, const CUdevResource* whole) except -1:
         cdef CUresult status
@@ -71,20 +70,23 @@ cdef class SmPool:
 
     cdef list take(self, sm_count, str who):
         """Takes the fewest groups that hold `sm_count` SMs."""
-        with lock:
+        cdef list taken = []
+        cdef Py_ssize_t wanted = sm_count
+        with cython.critical_section(self):
             available = self.sm_count(self.vacant)
-            if sm_count > available:
-                raise UnsupportedError(
-                    f"{who} asked for {sm_count} SMs, but {available} of the device's "
-                    f"{self.device.sm_count} are left to share out, in groups of "
-                    f"{self.groups[0].sm_count}. Ask for fewer, or close a tenant that has some.")
-            taken = []
-            while self.sm_count(taken) < sm_count:
+            while self.sm_count(taken) < wanted <= available:
                 taken.append(self.vacant.pop())
-            return taken
+        if not taken:
+            raise not_granted(
+                who, f"{sm_count} SMs",
+                f"{available} of the device's {self.device.sm_count} are left to share out, in "
+                f"groups of {self.groups[0].sm_count}. Ask for fewer, or close a tenant that has "
+                "some.")
+        return taken
 
     cdef void give_back(self, list groups) noexcept:
-        self.vacant.extend(groups)
+        with cython.critical_section(self):
+            self.vacant.extend(groups)
 
     cdef int sm_count(self, list groups) noexcept:
         return len(groups) * self.groups[0].sm_count
@@ -109,3 +111,14 @@ cdef class SmPool:
         finally:
             PyMem_Free(share)
         return context
+
+    cdef CUresult create_stream(
+        self, CUgreenCtx context, unsigned int flags, int priority, CUstream* stream
+    ) noexcept:
+        cdef CUresult status
+        with nogil:
+            # The driver does not synchronise calls that name a green context.
+            PyThread_acquire_lock(self.mutex, WAIT_LOCK)
+            status = self.device.driver.api.cuGreenCtxStreamCreate(stream, context, flags, priority)
+            PyThread_release_lock(self.mutex)
+        return status

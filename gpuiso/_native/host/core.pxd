@@ -1,16 +1,16 @@
-# Cython's view of the C core. Call it only with the GIL held: see core/sync.h.
+# Cython's view of the C core. What is not marked nogil needs the GIL: see core/sync.h.
 
 from libc.stdint cimport int64_t, uint64_t
 
 
-cdef extern from "core/sync.h" nogil:
+cdef extern from "core/sync.h":
     ctypedef struct gi_word:
         pass
     ctypedef struct gi_gate:
         pass
 
-    bint unlikely "gi_unlikely"(bint condition)
-    uint64_t gi_load(const gi_word* word)
+    bint unlikely "gi_unlikely"(bint condition) nogil
+    uint64_t gi_load(const gi_word* word) nogil
     void gi_store(gi_word* word, uint64_t value)
     uint64_t gi_add(gi_word* word, int64_t amount)
     bint gi_replace(gi_word* word, uint64_t* seen, uint64_t value)
@@ -22,7 +22,10 @@ cdef extern from "core/sync.h" nogil:
 
 
 cdef extern from "core/backoff.h" nogil:
+    const double GI_LONGEST_NAP
+
     double gi_now()
+    double gi_nap_seconds(double seconds_waited, double longest)
     void gi_pause(double seconds_waited)
 
 

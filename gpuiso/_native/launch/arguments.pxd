@@ -66,7 +66,7 @@ cdef inline int pack(
     Signature signature, PyObject** args, Py_ssize_t count, char* frame, size_t part_bytes,
     Packed* packed,
 ) except -1:
-    """Converting can run Python code, so the buffers are only listed here, and pinned later."""
+    """Converting can run Python code, so the buffers are only listed here, and held later."""
     cdef void** params = <void**>(frame + part_bytes)
     cdef PyObject** buffers = <PyObject**>(frame + 2 * part_bytes)
     cdef Slot* slot = signature.slots

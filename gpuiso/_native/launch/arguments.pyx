@@ -52,7 +52,7 @@ cdef class Struct:
 cdef class Signature:
     """A parameter list, in the form that pack() reads fastest."""
 
-    def __init__(self, str entry not None, tuple params not None):
+    def __cinit__(self, str entry not None, tuple params not None):
         cdef size_t offset = 0
         cdef Slot* slot
         self.entry, self.params, self.count = entry, params, len(params)

@@ -1,10 +1,10 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from .arguments cimport Signature
 from ..device.cuda cimport CUfunction
-from ..memory.heap cimport Heap
-from ..streams.timeline cimport Lease
+from ..streams.resources cimport Lease
+from ..tenant.state cimport TenantState
+from .arguments cimport Signature
 
 cdef struct Shape:
     unsigned int grid[3]
@@ -14,10 +14,11 @@ cdef struct Shape:
 
 @cython.final
 cdef class Function:
-    cdef Heap heap
+    cdef TenantState tenant
     cdef CUfunction handle
     cdef Signature signature
     cdef Lease module
+    cdef str launching  # what a failed launch says that it was doing
     cdef unsigned int max_threads
     cdef unsigned int required_block[3]  # zeros where any will do
     cdef unsigned int shared_allowed, shared_limit
@@ -32,4 +33,5 @@ cdef class Function:
     cdef object refusal(self, str reason)
 
 
-cdef Function load_function(Heap heap, Lease module, CUfunction handle, str name, entry, signature)
+cdef Function load_function(
+    TenantState tenant, Lease module, CUfunction handle, str name, entry, signature)

@@ -6,8 +6,8 @@ from libc.stdint cimport uint64_t
 
 from ..device cimport cuda
 from ..device.context cimport TenantContext
-from ..host.core cimport unlikely
 from ..device.cuda cimport CUresult
+from ..host.core cimport unlikely
 from ..host.interpreter cimport gi_small_int, is_exact_tuple, tuple_items
 
 from gpuiso._base.params import Param, check_signature
@@ -16,36 +16,38 @@ from gpuiso._base.types import KernelAttributes
 from gpuiso.errors import LaunchConfigError, UnsupportedError
 
 
-cdef tuple params_from_driver(TenantContext scope, CUfunction handle):
+cdef tuple params_from_driver(TenantContext context, CUfunction handle):
     """The sizes that the driver reports, or None where it is too old to."""
     cdef size_t index, offset = 0, size = 0
     cdef CUresult status
-    if scope.context.api.cuFuncGetParamInfo == NULL:
+    if context.api.cuFuncGetParamInfo == NULL:
         return None
     params = []
     while True:
         index = len(params)
         with nogil:
-            status = scope.context.api.cuFuncGetParamInfo(handle, index, &offset, &size)
+            status = context.api.cuFuncGetParamInfo(handle, index, &offset, &size)
         if status == cuda.CUDA_ERROR_INVALID_VALUE:  # past the last one
             return tuple(params)
-        scope.check(status, "cuFuncGetParamInfo")
+        context.check(status, "cuFuncGetParamInfo")
         params.append(Param(f"param_{index}", "untyped", size, offset))
 
 
-cdef Function load_function(Heap heap, Lease module, CUfunction handle, str name, entry, signature):
+cdef Function load_function(
+    TenantState tenant, Lease module, CUfunction handle, str name, entry, signature
+):
     """`entry` is what the image says of the kernel, and `signature` what the user says, or None."""
-    cdef TenantContext scope = heap.scope
+    cdef TenantContext context = tenant.context
     cdef Function function = Function.__new__(Function)
     cdef CUresult status
-    function.heap, function.module, function.handle = heap, module, handle
-    if scope.context.api.cuFuncLoad != NULL:
+    function.tenant, function.module, function.handle = tenant, module, handle
+    if context.api.cuFuncLoad != NULL:
         # A lazy load at the first launch could stall every stream in the context.
         with nogil:
-            status = scope.context.api.cuFuncLoad(handle)
-        scope.check(status, "cuFuncLoad")
+            status = context.api.cuFuncLoad(handle)
+        context.check(status, "cuFuncLoad")
 
-    params = params_from_driver(scope, handle) if entry.params is None else entry.params
+    params = params_from_driver(context, handle) if entry.params is None else entry.params
     if signature is not None:
         if params is not None:
             check_signature(signature, params, name)
@@ -55,15 +57,16 @@ cdef Function load_function(Heap heap, Lease module, CUfunction handle, str name
             f"the image gives no parameters for kernel {name!r}, and drivers before 12.4 do not "
             "report them. Pass signature=.")
     function.signature = Signature(name, params)
+    function.launching = f"launching kernel {name!r}"
 
     function.max_threads = min(
-        scope.device.max_threads,
+        context.device.max_threads,
         function.attribute(cuda.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
-        entry.max_threads or scope.device.max_threads)
+        entry.max_threads or context.device.max_threads)
     if entry.required_block:
         function.required_block = entry.required_block
     static_shared = function.attribute(cuda.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
-    function.shared_limit = max(scope.device.max_shared_bytes - static_shared, 0)
+    function.shared_limit = max(context.device.max_shared_bytes - static_shared, 0)
     function.shared_allowed = function.attribute(
         cuda.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
     function.attributes = KernelAttributes(
@@ -102,14 +105,14 @@ cdef class Function:
         cdef int value = 0
         cdef CUresult status
         with nogil:
-            status = self.heap.scope.context.api.cuFuncGetAttribute(&value, attribute, self.handle)
-        self.heap.scope.check(status, "cuFuncGetAttribute")
+            status = self.tenant.context.api.cuFuncGetAttribute(&value, attribute, self.handle)
+        self.tenant.context.check(status, "cuFuncGetAttribute")
         return value
 
     cdef int shape(self, PyObject* grid, PyObject* block, PyObject* shared, Shape* shape) except -1:
         """Checks a launch's shape. `shared` may be NULL."""
-        cdef unsigned int* max_grid = self.heap.scope.device.max_grid
-        cdef unsigned int* max_block = self.heap.scope.device.max_block
+        cdef unsigned int* max_grid = self.tenant.context.device.max_grid
+        cdef unsigned int* max_block = self.tenant.context.device.max_block
         cdef long long shared_bytes = 0
         if unlikely(not read_plain_dimensions(grid, max_grid, shape.grid)):
             self.read_dimensions("grid", <object>grid, max_grid, shape.grid)
@@ -154,7 +157,7 @@ cdef class Function:
             f"the kernel's registers and its launch bounds allow {self.max_threads}")
 
     cdef unsigned int allow_shared(self, shared_bytes) except? 0:
-        cdef TenantContext scope = self.heap.scope
+        cdef TenantContext context = self.tenant.context
         cdef CUresult status
         size = parse_size(shared_bytes, "shared_bytes")
         if size > self.shared_limit:
@@ -163,15 +166,16 @@ cdef class Function:
                 f"room for {format_size(self.shared_limit)}")
         if size > self.shared_allowed:
             # Straight to the limit, so that no launcher can lower it under another.
-            with scope.guard():
+            with context.guard():
                 with nogil:
-                    status = scope.context.api.cuFuncSetAttribute(
+                    status = context.api.cuFuncSetAttribute(
                         self.handle, cuda.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                         self.shared_limit)
-                scope.check(status, "cuFuncSetAttribute")
+                context.check(status, "cuFuncSetAttribute")
             self.shared_allowed = self.shared_limit
         return size
 
     cdef object refusal(self, str reason):
         return LaunchConfigError(
-            f"{self.heap.scope.who} cannot launch kernel {self.signature.entry!r} with {reason}")
+            f"{self.tenant.context.who} cannot launch kernel {self.signature.entry!r} with "
+            f"{reason}")

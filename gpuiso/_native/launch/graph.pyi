@@ -1,10 +1,10 @@
 from types import TracebackType
 from typing import final
 
-from gpuiso._native.memory.heap import Heap
+from gpuiso._native.tenant.state import TenantState
 from gpuiso._native.tenant.stream import Stream
 
-def new_graph(heap: Heap) -> Graph: ...
+def new_graph(tenant: TenantState) -> Graph: ...
 
 @final
 class Graph:

@@ -2,28 +2,41 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.pythread cimport (
+    WAIT_LOCK, PyThread_acquire_lock, PyThread_free_lock, PyThread_release_lock, PyThread_type_lock)
 
-from ..device.context cimport TenantContext, enter_context, leave_context
-from ..host.core cimport gi_add
-from ..device.cuda cimport CUDA_SUCCESS, CUgraph, CUgraphExec, CUresult
-from ..memory.heap cimport Heap
-from ..host.interpreter cimport tuple_items
+from ..device.cuda cimport CUgraphExec, CUresult, CUstream, gi_api
+from ..host.core cimport gi_add, gi_gate_is_drained
+from ..host.interpreter cimport gi_forbid_new, tuple_items
+from ..host.locks cimport new_mutex
+from ..streams.captures cimport Capture
+from ..streams.resources cimport Lease
 from ..streams.stream_state cimport StreamState
-from ..tenant.allocation cimport claim, order_after_origins, release
+from ..tenant.state cimport TenantState
 from ..tenant.stream cimport state_of_stream
-from ..streams.throttle cimport Throttle
-from ..streams.timeline cimport GRAPH, GRAPH_EXEC, Lease, Capture
+from ..tenant.submit cimport THROTTLED, Work, submit
 
-from threading import Lock
+from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
 
-from gpuiso.errors import ClosedError, DeviceFaultError
+cdef str REPLAYING = "cuGraphLaunch"
+
+cdef struct Replay:
+    CUgraphExec executable
+    PyThread_type_lock mutex  # The driver does not synchronise calls on one graph.
 
 
-def new_graph(Heap heap not None):
+cdef CUresult enqueue_replay(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef Replay* replay = <Replay*>details
+    PyThread_acquire_lock(replay.mutex, WAIT_LOCK)
+    cdef CUresult status = api.cuGraphLaunch(replay.executable, stream)
+    PyThread_release_lock(replay.mutex)
+    return status
+
+
+def new_graph(TenantState tenant not None):
     cdef Graph graph = Graph.__new__(Graph)
-    heap.scope.check_open()
-    graph.heap, graph.lock = heap, Lock()
+    tenant.context.check_open()
+    graph.tenant, graph.replay.mutex = tenant, new_mutex()
     return graph
 
 
@@ -32,27 +45,37 @@ def new_graph(Heap heap not None):
 cdef class Graph:
     """The work recorded in a `with tenant.capture()` block. It keeps what that work uses."""
 
-    cdef Heap heap
-    cdef Capture recording
-    cdef object thread
-    cdef Lease executable
-    cdef tuple operands
-    cdef object lock  # the driver does not synchronise calls on one graph
+    cdef Lease executable  # None until the capture has ended well
+    cdef Capture capture
+    cdef tuple buffers
+    cdef Replay replay
+    cdef TenantState tenant
     cdef object __weakref__
 
-    def __init__(self):
-        raise TypeError("graphs come from tenant.capture()")
+    def __dealloc__(self):
+        if self.capture is not None and self.stop_capturing():
+            self.capture.buffers.clear()
+            self.tenant.captures.abandon(self.capture)
+        if self.replay.mutex != NULL:
+            PyThread_free_lock(self.replay.mutex)
 
     def __enter__(self):
-        cdef Capture recording = Capture()
-        if self.recording is not None:
+        if self.capture is not None:
             raise ValueError("a graph is captured once; call tenant.capture() for another")
-        with self.heap.timeline.guard("start another capture"):
-            self.heap.timeline.begin_recording(recording)
-        self.recording, self.thread = recording, PyThread_get_thread_ident()
+        with self.tenant.guard("start another capture"):
+            self.capture = self.tenant.captures.begin()
+            gi_add(&self.tenant.hook_count, 1)
         return self
 
+    cdef bint stop_capturing(self) except -1:
+        if not self.tenant.captures.detach(self.capture):
+            return False
+        gi_add(&self.tenant.hook_count, -1)
+        return True
+
     def __exit__(self, kind, error, traceback):
+        if self.capture is None or not self.stop_capturing():
+            raise ValueError("this graph is not being captured; use `with tenant.capture()`")
         try:
             self.end_capture(kind is None)
         except (ClosedError, DeviceFaultError):
@@ -60,74 +83,41 @@ cdef class Graph:
             if kind is None:
                 raise
         finally:
-            self.recording.operands.clear()
+            self.capture.buffers.clear()
             if self.executable is None:
-                self.recording.leases.clear()
+                self.capture.leases.clear()
 
     cdef int end_capture(self, bint keep) except -1:
-        cdef TenantContext scope = self.heap.scope
-        cdef CUgraph graph = NULL
-        cdef CUgraphExec executable = NULL
-        cdef CUresult status
-        timeline = self.heap.timeline
-        timeline.stop_recording(self.thread)
-        with scope.guard():
-            try:
-                timeline.end_recording(self.recording, &graph)
-                scope.check_open()
-                if keep:
-                    with nogil:
-                        status = scope.context.api.cuGraphInstantiateWithFlags(
-                            &executable, graph, 0)
-                    scope.check(status, "cuGraphInstantiateWithFlags")
-                    self.operands = tuple(self.recording.operands.values())
-                    self.executable = timeline.lease(GRAPH_EXEC, executable, None)
-            finally:
-                if graph != NULL:
-                    # Held meanwhile: once it is dropped, any thread may release the graph.
-                    lease = timeline.lease(GRAPH, graph, None)
-                    timeline.release(lease.resource)
+        cdef Lease executable
+        if not gi_gate_is_drained(&self.capture.stream.gate):
+            self.tenant.captures.abandon(self.capture)
+            raise UnsupportedError("a capture was ended in the middle of a call that it records")
+        with self.tenant.context.guard():
+            executable = self.tenant.captures.end(self.capture, keep)
+        if executable is not None:
+            self.buffers = tuple(self.capture.buffers.values())
+            self.replay.executable = <CUgraphExec>executable.resource.handle
+            self.executable = executable
         return 0
 
     def launch(self, stream=None):
         """Replays the work on `stream`. Raises if any buffer that it uses has been freed."""
-        cdef StreamState lane = state_of_stream(self.heap.timeline, stream)
-        cdef Throttle throttle = self.heap.timeline.throttle
-        self.heap.timeline.refuse_in_capture("replay a graph")
+        cdef StreamState state = state_of_stream(self.tenant, stream)
+        self.tenant.captures.refuse("replay a graph")
         if self.executable is None:
-            self.heap.scope.check_open()
+            self.tenant.context.check_open()
             raise ValueError("this graph has nothing to replay: its capture has not ended well")
-        if throttle is None:
-            self.replay(lane)
-        else:
-            with self.heap.scope.guard(), throttle.turn(lane):
-                self.replay(lane)
-
-    cdef int replay(self, StreamState lane) except -1:
-        cdef TenantContext scope = self.heap.scope
-        cdef PyObject** operands = tuple_items(self.operands)
-        cdef Py_ssize_t count = len(self.operands)
-        cdef CUgraphExec executable = <CUgraphExec>self.executable.resource.handle
-        cdef CUresult status, popped = CUDA_SUCCESS
-        cdef bint pushed
-        cdef bint unordered = claim(self.heap, lane, operands, count)
-        try:
-            if unordered:
-                order_after_origins(lane, operands, count)
-            with self.lock, nogil:
-                status = enter_context(&scope.context, &pushed)
-                if status == CUDA_SUCCESS:
-                    status = scope.context.api.cuGraphLaunch(executable, lane.handle)
-                if pushed:
-                    popped = leave_context(&scope.context)
-        finally:
-            release(self.heap, lane, operands, count)
-        scope.check(status or popped, "cuGraphLaunch")
-        gi_add(&scope.launch_count, self.recording.launches)
-        return 0
+        cdef Work work = Work(
+            details=&self.replay, steps=1, launches_per_step=self.capture.launches,
+            buffers=tuple_items(self.buffers), buffer_count=len(self.buffers), flags=THROTTLED,
+            action=<PyObject*>REPLAYING, needs=NULL)
+        submit(self.tenant, state, enqueue_replay, &work)
 
     def __repr__(self):
         state = "not captured"
         if self.executable is not None:
-            state = f"{self.recording.launches} launch(es) on {len(self.operands)} buffer(s)"
-        return f"<Graph of {self.heap.scope.who}: {state}>"
+            state = f"{self.capture.launches} launch(es) on {len(self.buffers)} buffer(s)"
+        return f"<Graph of {self.tenant.context.who}: {state}>"
+
+
+gi_forbid_new(Graph, "graphs come from tenant.capture()")

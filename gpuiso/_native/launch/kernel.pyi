@@ -5,22 +5,18 @@ from gpuiso._base.params import Param
 from gpuiso._base.types import InstanceId, KernelAttributes
 from gpuiso._images.image import Image
 from gpuiso._native.buffers.buffer import Buffer
+from gpuiso._native.device.registry import RegisteredKernel
 from gpuiso._native.launch.launcher import Launcher
-from gpuiso._native.memory.heap import Heap
+from gpuiso._native.tenant.state import TenantState
 from gpuiso._native.tenant.stream import Stream
 
 _Extents: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Signature: TypeAlias = str | Sequence[object]
 
-@final
-class ModuleTable:
-    def __init__(self, heap: Heap, max_kernels: int) -> None: ...
-    def __len__(self) -> int: ...
-    def load_module(self, images: Sequence[Image]) -> Module: ...
-    def load_kernel(
-        self, images: Sequence[Image], entry: str, signature: _Signature | None
-    ) -> KernelHandle: ...
-    def close(self) -> None: ...
+def load_module(tenant: TenantState, images: Sequence[Image]) -> Module: ...
+def load_kernel(
+    tenant: TenantState, images: Sequence[Image], entry: str, signature: _Signature | None
+) -> KernelHandle: ...
 
 @final
 class Module:
@@ -32,7 +28,7 @@ class Module:
     def symbol(self, name: str) -> Buffer: ...
 
 @final
-class KernelHandle:
+class KernelHandle(RegisteredKernel):
     @property
     def id(self) -> int: ...
     @property

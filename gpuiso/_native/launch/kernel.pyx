@@ -1,25 +1,24 @@
-"""Modules and kernel handles, and the table that holds a tenant's registered kernels."""
+"""Modules and kernel handles."""
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject, PyTypeObject
-from libc.stdint cimport uint64_t
 
-from ..host cimport core
+from ..buffers.buffer cimport Buffer, borrow
 from ..device cimport cuda
-from . cimport launcher
 from ..device.context cimport TenantContext
 from ..device.cuda cimport CUDA_SUCCESS, CUdeviceptr, CUfunction, CUjit_option, CUmodule, CUresult
+from ..device.registry cimport RegisteredKernel
+from ..host.interpreter cimport PyMethodDef, gi_add_fastcall_method, gi_forbid_new
+from ..streams.resources cimport MODULE, Lease
+from ..tenant.state cimport TenantState
+from . cimport launcher
 from .function cimport Function, load_function
-from ..memory.heap cimport Heap
-from ..host.interpreter cimport PyMethodDef, gi_add_fastcall_method
-from ..buffers.buffer cimport borrow
-from ..streams.timeline cimport MODULE, Lease
 
-from threading import RLock
+from weakref import ref
 
 from gpuiso._base.params import Entry, param_bytes, parse_signature
-from gpuiso.errors import CompileError, InvalidHandleError, QuotaExceededError
+from gpuiso.errors import CompileError, InvalidHandleError
 
 cdef enum:
     LOG_BYTES = 16384
@@ -56,99 +55,60 @@ cdef object unknown_entry(name, entries):
     return ValueError(f"the image has no kernel {name!r}; its kernels are: {shown}{advice}")
 
 
-cdef object load_failure(TenantContext scope, CUresult status, str log):
+cdef object load_failure(TenantContext context, CUresult status, str log):
     return CompileError(
-        f"{scope.who}: {LOAD_FAILURES[status]} ({scope.driver.name_of(status)})\n{log}".strip(),
+        f"{context.who}: {LOAD_FAILURES[status]} ({context.driver.name_of(status)})\n{log}".strip(),
         log)
 
 
-@cython.final
-@cython.no_gc_clear
-cdef class ModuleTable:
-    """Loads a tenant's modules, and holds its kernels while they are in the registry."""
-
-    cdef Heap heap
-    cdef Py_ssize_t max_kernels
-    cdef dict kernels  # id -> KernelHandle
-    cdef object lock  # makes counting and inserting one step
-
-    def __init__(self, Heap heap not None, Py_ssize_t max_kernels):
-        self.heap, self.max_kernels = heap, max_kernels
-        self.kernels = {}
-        self.lock = RLock()
-
-    def __len__(self):
-        return len(self.kernels)
-
-    def load_module(self, images):
-        """Loads the first of `images` that suits the driver."""
-        cdef Module module = Module.__new__(Module)
-        cdef CUresult status = CUDA_SUCCESS
-        scope, timeline = self.heap.scope, self.heap.timeline
-        for name, entry in images[0].entries.items():
-            if entry.params and param_bytes(entry.params) > scope.device.max_param_bytes:
-                reason = (
-                    f"kernel {name!r} has {param_bytes(entry.params)} bytes of parameters; this "
-                    f"device and driver allow {scope.device.max_param_bytes}")
-                raise CompileError(reason, reason)
-        with timeline.guard("load a module"):
-            timeline.release_dropped()
-            for image in images:
-                log = load_image(scope, image.data, &module.handle, &status)
-                if status not in WORTH_ANOTHER_IMAGE:
-                    break
-            if status in LOAD_FAILURES:
-                raise load_failure(scope, status, log)
-            scope.check(status, "cuModuleLoadDataEx")
-            module.lease = timeline.lease(MODULE, module.handle, None)
-            module.table, module.image_size, module.registered = self, image.size, {}
-            module.described = dict(image.entries)
-            if not image.complete:
-                for name in entries_from_driver(scope, module.handle):
-                    module.described.setdefault(name, Entry())
-        return module
-
-    def load_kernel(self, images, entry, signature):
-        """Refuses what it can before the driver spends time on the image."""
-        c_name(entry, "entry")
-        if signature is not None:
-            signature = parse_signature(signature)
-        if images[0].complete and entry not in images[0].entries:
-            # An image too broken to show any kernel gets the compiler's verdict first.
-            if not images[0].entries:
-                self.load_module(images)
-            raise unknown_entry(entry, images[0].entries)
-        self.check_room()
-        return (<Module>self.load_module(images)).load(entry, signature)
-
-    cdef int check_room(self) except -1:
-        if len(self.kernels) >= self.max_kernels:
-            raise self.heap.scope.rejected(QuotaExceededError(
-                f"{self.heap.scope.who} has its limit of {self.max_kernels} kernels. unload() one, "
-                "or raise max_kernels."))
-        return 0
-
-    cdef int insert(self, KernelHandle kernel) except -1:
-        with self.lock:
-            self.check_room()
-            kernel.slot = self.heap.registry.insert(
-                self.heap.scope.owner_id, core.GI_KERNEL, <PyObject*>kernel, &kernel.key)
-            self.kernels[kernel.key] = kernel
-        return 0
-
-    cdef bint remove(self, KernelHandle kernel) except -1:
-        if core.gi_slot_kill(kernel.slot, kernel.key) == core.GI_ALREADY_DEAD:
-            return False
-        self.heap.registry.recycle(kernel.slot)
-        self.kernels.pop(kernel.key, None)
-        return True
-
-    def close(self):
-        for kernel in list(self.kernels.values()):
-            self.remove(kernel)
+def load_module(TenantState tenant not None, images):
+    """Loads the first of `images` that suits the driver."""
+    cdef Module module = Module.__new__(Module)
+    cdef TenantContext context = tenant.context
+    cdef CUresult status = CUDA_SUCCESS
+    for name, entry in images[0].entries.items():
+        if entry.params and param_bytes(entry.params) > context.device.max_param_bytes:
+            reason = (
+                f"kernel {name!r} has {param_bytes(entry.params)} bytes of parameters; this "
+                f"device and driver allow {context.device.max_param_bytes}")
+            raise CompileError(reason, reason)
+    with tenant.guard("load a module"):
+        tenant.resources.sweep()
+        tenant.resources.release_dropped()
+        for image in images:
+            log = load_image(context, image.data, &module.handle, &status)
+            if status not in WORTH_ANOTHER_IMAGE:
+                break
+        if status in LOAD_FAILURES:
+            raise load_failure(context, status, log)
+        context.check(status, "cuModuleLoadDataEx")
+        module.lease = tenant.resources.lease(MODULE, module.handle, None)
+        module.tenant, module.image_size, module.latest = tenant, image.size, {}
+        module.described = dict(image.entries)
+        if not image.complete:
+            for name in entries_from_driver(context, module.handle):
+                module.described.setdefault(name, Entry())
+    return module
 
 
-cdef str load_image(TenantContext scope, const char* image, CUmodule* handle, CUresult* status):
+def load_kernel(TenantState tenant not None, images, entry, signature):
+    """Returns a kernel that has yet to be registered.
+
+    It refuses what it can before the driver spends time on the image.
+    """
+    c_name(entry, "entry")
+    if signature is not None:
+        signature = parse_signature(signature, Buffer)
+    if images[0].complete and entry not in images[0].entries:
+        # An image too broken to show any kernel gets the compiler's verdict first.
+        if not images[0].entries:
+            load_module(tenant, images)
+        raise unknown_entry(entry, images[0].entries)
+    tenant.kernels.check_room()
+    return (<Module>load_module(tenant, images)).load(entry, signature)
+
+
+cdef str load_image(TenantContext context, const char* image, CUmodule* handle, CUresult* status):
     """Returns the compiler's log."""
     cdef char log[LOG_BYTES]
     cdef CUjit_option[2] options = [
@@ -157,13 +117,13 @@ cdef str load_image(TenantContext scope, const char* image, CUmodule* handle, CU
     values[0], values[1] = log, <void*><size_t>(LOG_BYTES - 1)
     log[0] = log[LOG_BYTES - 1] = 0
     with nogil:
-        status[0] = scope.context.api.cuModuleLoadDataEx(handle, image, 2, options, values)
+        status[0] = context.api.cuModuleLoadDataEx(handle, image, 2, options, values)
     return log.decode(errors="replace")
 
 
-cdef list entries_from_driver(TenantContext scope, CUmodule module):
+cdef list entries_from_driver(TenantContext context, CUmodule module):
     """The kernels of an image that we cannot read, such as a compressed fatbin."""
-    cdef cuda.gi_api* api = scope.context.api
+    cdef cuda.gi_api* api = context.api
     cdef unsigned int count = 0, i
     cdef const char* name = NULL
     cdef list names = []
@@ -172,7 +132,7 @@ cdef list entries_from_driver(TenantContext scope, CUmodule module):
         return names
     with nogil:
         status = api.cuModuleGetFunctionCount(&count, module)
-    scope.check(status, "cuModuleGetFunctionCount")
+    context.check(status, "cuModuleGetFunctionCount")
     if count == 0:
         return names
     cdef CUfunction* functions = <CUfunction*>PyMem_Calloc(count, sizeof(CUfunction))
@@ -181,11 +141,11 @@ cdef list entries_from_driver(TenantContext scope, CUmodule module):
     try:
         with nogil:
             status = api.cuModuleEnumerateFunctions(functions, count, module)
-        scope.check(status, "cuModuleEnumerateFunctions")
+        context.check(status, "cuModuleEnumerateFunctions")
         for i in range(count):
             with nogil:
                 status = api.cuFuncGetName(&name, functions[i])
-            scope.check(status, "cuFuncGetName")
+            context.check(status, "cuFuncGetName")
             names.append(name.decode(errors="replace"))
     finally:
         PyMem_Free(functions)
@@ -197,21 +157,18 @@ cdef list entries_from_driver(TenantContext scope, CUmodule module):
 cdef class Module:
     """A loaded image. It is unloaded after the last of its kernels, launchers and symbols goes."""
 
-    cdef ModuleTable table
     cdef Lease lease
+    cdef TenantState tenant
     cdef CUmodule handle
     cdef size_t image_size
     cdef dict described  # entry -> Entry
-    cdef dict registered  # (entry, signature) -> the id that it last had
+    cdef dict latest  # (entry, signature) -> weak reference to its last KernelHandle
     cdef object __weakref__
-
-    def __init__(self):
-        raise TypeError("modules come from tenant.load_module()")
 
     @property
     def owner(self):
         """The id of the tenant that it belongs to."""
-        return self.table.heap.scope.owner
+        return self.tenant.context.owner
 
     @property
     def entries(self):
@@ -220,69 +177,69 @@ cdef class Module:
 
     def kernel(self, entry, signature=None):
         """Loads and registers a kernel, or returns its handle if it is registered already."""
-        return self.load(entry, None if signature is None else parse_signature(signature))
+        cdef KernelHandle kernel = self.load(
+            entry, None if signature is None else parse_signature(signature, Buffer))
+        if kernel.slot == NULL:
+            self.tenant.kernels.insert(kernel)
+        return kernel
 
     cdef KernelHandle load(self, entry, tuple signature):
-        cdef Heap heap = self.table.heap
+        cdef TenantState tenant = self.tenant
         cdef bytes name = c_name(entry, "entry")
         cdef const char* c_entry = name
         cdef CUfunction handle = NULL
         cdef CUresult status
         cdef KernelHandle kernel
-        with heap.timeline.guard("load a kernel"):
-            kernel = self.table.kernels.get(self.registered.get((entry, signature)))
-            if kernel is not None:
+        with tenant.guard("load a kernel"):
+            reference = self.latest.get((entry, signature))
+            kernel = None if reference is None else reference()
+            if kernel is not None and kernel.key in tenant.kernels.kernels:
                 return kernel
-            self.table.check_room()
+            tenant.kernels.check_room()
             with nogil:
-                status = heap.scope.context.api.cuModuleGetFunction(&handle, self.handle, c_entry)
+                status = tenant.context.api.cuModuleGetFunction(&handle, self.handle, c_entry)
             if status == cuda.CUDA_ERROR_NOT_FOUND:
                 raise unknown_entry(entry, self.described)
             if status in LOAD_FAILURES:  # a driver that loads lazily may compile only now
-                raise load_failure(heap.scope, status, "")
-            heap.scope.check(status, f"loading kernel {entry!r}")
+                raise load_failure(tenant.context, status, "")
+            tenant.context.check(status, f"loading kernel {entry!r}")
             kernel = KernelHandle.__new__(KernelHandle)
             kernel.parent = self
             kernel.function = load_function(
-                heap, self.lease, handle, str(entry), self.described.get(entry, Entry()), signature)
-            self.table.insert(kernel)
-            self.registered[entry, signature] = kernel.key
+                tenant, self.lease, handle, str(entry), self.described.get(entry, Entry()),
+                signature)
+            self.latest[entry, signature] = ref(kernel)
         return kernel
 
     def symbol(self, name):
         """Returns a buffer of raw bytes over a __constant__ or __device__ variable."""
-        cdef Heap heap = self.table.heap
+        cdef TenantState tenant = self.tenant
         cdef bytes encoded = c_name(name, "name")
         cdef const char* c_symbol = encoded
         cdef CUdeviceptr address = 0
         cdef size_t size = 0
         cdef CUresult status
-        with heap.timeline.guard("look up a symbol"):
+        with tenant.guard("look up a symbol"):
             with nogil:
-                status = heap.scope.context.api.cuModuleGetGlobal(
+                status = tenant.context.api.cuModuleGetGlobal(
                     &address, &size, self.handle, c_symbol)
             if status == cuda.CUDA_ERROR_NOT_FOUND:
                 raise ValueError(f"the module has no __constant__ or __device__ variable {name!r}")
-            heap.scope.check(status, "cuModuleGetGlobal")
-            return borrow(heap, heap.timeline.home, address, size, self.lease)
+            tenant.context.check(status, "cuModuleGetGlobal")
+            return borrow(tenant, tenant.home, address, size, self.lease)
 
     def __repr__(self):
-        return f"<Module of {self.table.heap.scope.who}: {len(self.described)} kernel(s)>"
+        return f"<Module of {self.tenant.context.who}: {len(self.described)} kernel(s)>"
 
 
 @cython.final
 @cython.no_gc_clear
-cdef class KernelHandle:
+cdef class KernelHandle(RegisteredKernel):
     """A tenant's loaded kernel. It is immutable, and launches for as long as the tenant is open."""
 
     cdef Function function
     cdef Module parent
-    cdef core.gi_slot* slot
-    cdef uint64_t key
     cdef object __weakref__
-
-    def __init__(self):
-        raise TypeError("kernels come from tenant.load_kernel(), compile() and module.kernel()")
 
     @property
     def id(self):
@@ -292,7 +249,7 @@ cdef class KernelHandle:
     @property
     def owner(self):
         """The id of the tenant that it belongs to."""
-        return self.function.heap.scope.owner
+        return self.function.tenant.context.owner
 
     @property
     def entry(self):
@@ -328,12 +285,12 @@ cdef class KernelHandle:
 
     def unload(self):
         """Removes it from the registry. Its module goes with the last handle and launcher."""
-        cdef TenantContext scope = self.function.heap.scope
-        if scope.closed:
-            scope.check_open()
-        if not self.parent.table.remove(self):
-            raise scope.rejected(InvalidHandleError(
-                f"{scope.who} has already unloaded kernel {self.key} ({self.entry!r})"))
+        cdef TenantContext context = self.function.tenant.context
+        if context.closed:
+            context.check_open()
+        if not self.function.tenant.kernels.remove(self):
+            raise context.rejected(InvalidHandleError(
+                f"{context.who} has already unloaded kernel {self.key} ({self.entry!r})"))
 
     def __copy__(self):
         return self
@@ -343,7 +300,8 @@ cdef class KernelHandle:
 
     def __repr__(self):
         kinds = ", ".join([param.kind for param in self.params])
-        return f"<KernelHandle {self.key} of {self.function.heap.scope.who}: {self.entry}({kinds})>"
+        who = self.function.tenant.context.who
+        return f"<KernelHandle {self.key} of {who}: {self.entry}({kinds})>"
 
 
 cdef object launch_method(KernelHandle self, PyObject** args, Py_ssize_t count, PyObject* keywords):
@@ -356,3 +314,5 @@ gi_add_fastcall_method(
     <PyTypeObject*>KernelHandle, &launch_definition, "launch", <void*>launch_method,
     b"launch($self, /, *args, grid, block, shared_bytes=0, stream=None)\n--\n\n"
     b"Launches once. Where the shape stays the same, configure() checks it only once.")
+gi_forbid_new(Module, "modules come from tenant.load_module()")
+gi_forbid_new(KernelHandle, "kernels come from tenant.load_kernel(), compile() and module.kernel()")

@@ -1,4 +1,4 @@
-"""The launch. Every form packs with arguments.pack, on the C stack, and ends in submit.
+"""The launch. Every form packs with arguments.pack, on the C stack, and ends in submit().
 
 Fields that never change are passed on as `<Type>pointer`, which spares Cython's reference counting.
 """
@@ -10,18 +10,17 @@ from cpython.number cimport PyNumber_Index
 from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
+from ..device.cuda cimport CUfunction, CUresult, CUstream, gi_api
+from ..host.core cimport unlikely
+from ..host.interpreter cimport (
+    PyVectorcall_NARGS, gi_enable_vectorcall, gi_forbid_new, tuple_items)
+from ..streams.events cimport Marker
+from ..streams.stream_state cimport StreamState
+from ..tenant.state cimport TenantState
+from ..tenant.stream cimport check_stream_open, home_stream, state_of_stream
+from ..tenant.submit cimport HOLD_GIL, THROTTLED, Work, claim, release, submit
 from .arguments cimport FRAME_PARTS, USUAL_PART_BYTES, Packed, Signature, pack
-from ..device.context cimport Context, enter_context, leave_context
-from ..host.core cimport gi_add, gi_load, unlikely
-from ..device.cuda cimport CUDA_SUCCESS, CUfunction, CUresult, CUstream
 from .function cimport Shape
-from ..memory.heap cimport Heap
-from ..host.interpreter cimport PyVectorcall_NARGS, gi_enable_vectorcall, tuple_items
-from ..streams.stream_state cimport StreamState, Marker
-from ..tenant.allocation cimport claim, order_after_origins, record_operands, release
-from ..tenant.stream cimport Stream, home_stream, state_of_stream
-from ..streams.throttle cimport Throttle
-from ..streams.timeline cimport Capture
 
 import sys
 from collections import deque
@@ -40,111 +39,55 @@ cdef str GRID = sys.intern("grid"), BLOCK = sys.intern("block")
 cdef str SHARED_BYTES = sys.intern("shared_bytes"), STREAM = sys.intern("stream")
 
 
-cdef inline CUresult enqueue(
-    Context* context, CUfunction function, Shape* shape, CUstream stream, void** params,
-    Py_ssize_t* remaining,
-) noexcept nogil:
-    cdef Py_ssize_t times = remaining[0]
-    cdef bint pushed
-    cdef CUresult status = enter_context(context, &pushed), popped
-    while times and status == CUDA_SUCCESS:
-        status = context.api.cuLaunchKernel(
-            function, shape.grid[0], shape.grid[1], shape.grid[2], shape.block[0], shape.block[1],
-            shape.block[2], shape.shared_bytes, stream, params, NULL)
-        times -= status == CUDA_SUCCESS
-    remaining[0] = times
-    if pushed:
-        popped = leave_context(context)
-        return status or popped
-    return status
+cdef struct Launch:
+    CUfunction function
+    Shape* shape
+    void** params
 
 
-cdef inline int submit_now(
-    Function function, Shape* shape, StreamState lane, bint hold_gil, Packed* packed, Py_ssize_t times,
-    Capture recording,
+cdef inline CUresult enqueue_launch(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef Launch* launch = <Launch*>details
+    cdef Shape* shape = launch.shape
+    return api.cuLaunchKernel(
+        launch.function, shape.grid[0], shape.grid[1], shape.grid[2], shape.block[0],
+        shape.block[1], shape.block[2], shape.shared_bytes, stream, launch.params, NULL)
+
+
+cdef inline int submit_launch(
+    Function function, Shape* shape, StreamState stream, bint hold_gil, Packed* packed,
+    Py_ssize_t times,
 ) except -1:
-    cdef PyObject* heap = <PyObject*>function.heap
-    cdef Context* context = &function.heap.scope.context
-    cdef CUstream stream = lane.handle
-    cdef Py_ssize_t remaining = times
-    cdef CUresult status
-    cdef bint unordered = claim(<Heap>heap, lane, packed.buffers, packed.buffer_count)
-    if unlikely(unordered or recording is not None):
-        try:
-            if recording is None:
-                order_after_origins(lane, packed.buffers, packed.buffer_count)
-            else:
-                stream = recording.lane.handle
-                record_operands(recording, packed.buffers, packed.buffer_count)
-                recording.leases.add(function.module)
-        except BaseException:
-            release(function.heap, lane, packed.buffers, packed.buffer_count)
-            raise
-    if hold_gil:
-        status = enqueue(context, function.handle, shape, stream, packed.params, &remaining)
-    else:
-        with nogil:
-            status = enqueue(context, function.handle, shape, stream, packed.params, &remaining)
-    release(<Heap>heap, lane, packed.buffers, packed.buffer_count)
-    if recording is None:
-        gi_add(&function.heap.scope.launch_count, times - remaining)
-    else:
-        recording.launches += times - remaining
-    if unlikely(status != CUDA_SUCCESS):
-        function.heap.scope.check(status, f"launching kernel {function.signature.entry!r}")
-    return 0
-
-
-cdef int submit_with_hooks(
-    Function function, Shape* shape, StreamState lane, bint hold_gil, Packed* packed, Py_ssize_t times
-) except -1:
-    cdef Capture recording = function.heap.timeline.recording()
-    cdef Throttle throttle = function.heap.timeline.throttle
-    if recording is not None or throttle is None or times == 0:
-        return submit_now(function, shape, lane, hold_gil, packed, times, recording)
-    check_operands(function, lane, packed)  # a refusal need not wait its turn
-    for _ in range(times):
-        with function.heap.scope.guard(), throttle.turn(lane):
-            submit_now(function, shape, lane, hold_gil, packed, 1, None)
-        PyErr_CheckSignals()
-    return 0
-
-
-cdef inline int submit(
-    Function function, Shape* shape, StreamState lane, bint hold_gil, Packed* packed, Py_ssize_t times
-) except -1:
-    """Checks the tenant, the stream and the buffers, and queues the launch `times` over."""
-    if unlikely(gi_load(&function.heap.timeline.hook_count) != 0):
-        return submit_with_hooks(function, shape, lane, hold_gil, packed, times)
-    return submit_now(function, shape, lane, hold_gil, packed, times, None)
-
-
-cdef int check_operands(Function function, StreamState lane, Packed* packed) except -1:
-    claim(function.heap, lane, packed.buffers, packed.buffer_count)
-    release(function.heap, lane, packed.buffers, packed.buffer_count)
-    return 0
+    cdef PyObject* tenant = <PyObject*>function.tenant
+    cdef Launch launch = Launch(function.handle, shape, packed.params)
+    cdef Work work = Work(
+        details=&launch, steps=times, launches_per_step=1, buffers=packed.buffers,
+        buffer_count=packed.buffer_count, flags=THROTTLED | (HOLD_GIL if hold_gil else 0),
+        action=<PyObject*>function.launching, needs=<PyObject*>function.module)
+    return submit(<TenantState>tenant, stream, enqueue_launch, &work)
 
 
 cdef inline int launch(
-    Function function, Shape* shape, StreamState lane, bint hold_gil, PyObject** args, Py_ssize_t count
+    Function function, Shape* shape, StreamState stream, bint hold_gil, PyObject** args,
+    Py_ssize_t count,
 ) except -1:
     cdef PyObject* signature = <PyObject*>function.signature
     cdef uint64_t frame[FRAME_PARTS * USUAL_PART_BYTES >> 3]  # words, for their alignment
     cdef Packed packed
     if unlikely(function.signature.part_bytes != USUAL_PART_BYTES):
-        return launch_with_large_frame(function, shape, lane, hold_gil, args, count)
+        return launch_with_large_frame(function, shape, stream, hold_gil, args, count)
     pack(<Signature>signature, args, count, <char*>frame, USUAL_PART_BYTES, &packed)
-    return submit(function, shape, lane, hold_gil, &packed, 1)
+    return submit_launch(function, shape, stream, hold_gil, &packed, 1)
 
 
 cdef int launch_with_large_frame(
-    Function function, Shape* shape, StreamState lane, bint hold_gil, PyObject** args, Py_ssize_t count
+    Function function, Shape* shape, StreamState stream, bint hold_gil, PyObject** args,
+    Py_ssize_t count,
 ) except -1:
     cdef size_t part_bytes = function.signature.part_bytes
     cdef char* frame = <char*>alloca(FRAME_PARTS * part_bytes)
     cdef Packed packed
     pack(function.signature, args, count, frame, part_bytes, &packed)
-    return submit(function, shape, lane, hold_gil, &packed, 1)
+    return submit_launch(function, shape, stream, hold_gil, &packed, 1)
 
 
 cdef int launch_with_keywords(
@@ -168,9 +111,9 @@ cdef int launch_with_keywords(
         raise TypeError("launch() needs the keyword arguments grid= and block=")
     function.shape(values[0], values[1], values[2], &shape)
     if values[3] == NULL:
-        return launch(function, &shape, function.heap.timeline.home, False, args, count)
+        return launch(function, &shape, function.tenant.home, False, args, count)
     return launch(
-        function, &shape, state_of_stream(function.heap.timeline, <object>values[3]), False, args, count)
+        function, &shape, state_of_stream(function.tenant, <object>values[3]), False, args, count)
 
 
 cdef Py_ssize_t place_of_keyword(name) except -1:
@@ -182,10 +125,10 @@ cdef Py_ssize_t place_of_keyword(name) except -1:
 
 cdef object configure(Function function, grid, block, shared_bytes, stream, bint hold_gil):
     cdef Launcher launcher = Launcher.__new__(Launcher)
-    launcher.lane = state_of_stream(function.heap.timeline, stream)
-    function.heap.scope.check_open()
+    launcher.stream_state = state_of_stream(function.tenant, stream)
+    function.tenant.context.check_open()
     if stream is not None:
-        (<Stream>stream)._check_open()
+        check_stream_open(stream)
     function.shape(<PyObject*>grid, <PyObject*>block, <PyObject*>shared_bytes, &launcher.shape)
     launcher.function, launcher.stream, launcher.hold_gil = function, stream, hold_gil
     launcher.vectorcall = <void*>call_launcher
@@ -199,22 +142,16 @@ cdef class Launcher:
 
     cdef void* vectorcall
     cdef Function function
-    cdef StreamState lane
+    cdef StreamState stream_state
     cdef Shape shape
     cdef bint hold_gil
     cdef object stream  # held, since dropping it would close it
     cdef object __weakref__
 
-    def __init__(self):
-        raise TypeError("launchers come from kernel.configure()")
-
     def __call__(self, *args):
-        launch(self.function, &self.shape, self.lane, self.hold_gil, tuple_items(args), len(args))
-
-    def _launch_on(self, stream, tuple args not None):
-        """Launches on `stream` instead of the configured one."""
-        cdef StreamState lane = state_of_stream(self.function.heap.timeline, stream)
-        launch(self.function, &self.shape, lane, self.hold_gil, tuple_items(args), len(args))
+        launch(
+            self.function, &self.shape, self.stream_state, self.hold_gil, tuple_items(args),
+            len(args))
 
     def bind(self, *args):
         """Converts the arguments once, and returns a launch that keeps them."""
@@ -226,7 +163,9 @@ cdef class Launcher:
         pack(
             signature, tuple_items(args), len(args), bound.frame, signature.part_bytes,
             &bound.packed)
-        check_operands(self.function, self.lane, &bound.packed)
+        tenant = self.function.tenant
+        claim(tenant, self.stream_state, bound.packed.buffers, bound.packed.buffer_count)
+        release(tenant, self.stream_state, bound.packed.buffers, bound.packed.buffer_count)
         bound.launcher, bound.args = self, args
         bound.vectorcall = <void*>call_bound
         return bound
@@ -238,7 +177,7 @@ cdef class Launcher:
 cdef str describe(Launcher launcher):
     shared = f", shared_bytes={launcher.shape.shared_bytes}" if launcher.shape.shared_bytes else ""
     return (
-        f"{launcher.function.signature.entry!r} for {launcher.function.heap.scope.who}: "
+        f"{launcher.function.signature.entry!r} for {launcher.function.tenant.context.who}: "
         f"grid={tuple(launcher.shape.grid)}, block={tuple(launcher.shape.block)}{shared}")
 
 
@@ -254,21 +193,18 @@ cdef class BoundLaunch:
     cdef tuple args
     cdef object __weakref__
 
-    def __init__(self):
-        raise TypeError("bound launches come from launcher.bind()")
-
     def __dealloc__(self):
         PyMem_Free(self.frame)
 
-    cdef inline int submit(self, Py_ssize_t times) except -1:
+    cdef inline int launch(self, Py_ssize_t times) except -1:
         cdef PyObject* function = <PyObject*>self.launcher.function
-        cdef PyObject* lane = <PyObject*>self.launcher.lane
-        return submit(
-            <Function>function, &self.launcher.shape, <StreamState>lane, self.launcher.hold_gil,
+        cdef PyObject* stream = <PyObject*>self.launcher.stream_state
+        return submit_launch(
+            <Function>function, &self.launcher.shape, <StreamState>stream, self.launcher.hold_gil,
             &self.packed, times)
 
     def __call__(self):
-        self.submit(1)
+        self.launch(1)
 
     def repeat(self, n):
         """Launches `n` times, from a loop in C. It runs at most 1,000 launches ahead of the GPU."""
@@ -276,32 +212,41 @@ cdef class BoundLaunch:
         cdef Marker oldest
         if remaining < 0:
             raise ValueError(f"n cannot be negative, but is {n}")
-        timeline = self.launcher.function.heap.timeline
+        tenant = self.launcher.function.tenant
         ahead = None
-        if remaining > BATCH * BATCHES_AHEAD and timeline.recording() is None:
+        if remaining > BATCH * BATCHES_AHEAD and tenant.captures.current() is None:
             ahead = deque()
-            self.submit(0)  # a refusal need not wait
-            with timeline.scope.guard():
-                self.launcher.lane.wait(INFINITY)  # how full the queue is already, nobody can tell
+            self.launch(0)  # a refusal need not wait
+            with tenant.context.guard():
+                # How full the queue is already, nobody can tell.
+                self.launcher.stream_state.wait(INFINITY)
         while remaining > BATCH:
-            self.submit(BATCH)
+            self.launch(BATCH)
             remaining -= BATCH
             if ahead is not None:
-                with timeline.scope.guard():
-                    ahead.append(self.launcher.lane.mark())
+                with tenant.context.guard():
+                    ahead.append(self.launcher.stream_state.mark())
                     oldest = ahead.popleft() if len(ahead) == BATCHES_AHEAD else None
                     if oldest is not None:
                         oldest.wait(INFINITY)
             PyErr_CheckSignals()
-        self.submit(remaining)
-
-    def _placement(self):
-        """Returns the tenant's device, its heap and the stream, for measure()."""
-        heap = self.launcher.function.heap
-        return heap.scope.device, heap, self.launcher.stream or home_stream(heap.timeline)
+        self.launch(remaining)
 
     def __repr__(self):
         return f"<BoundLaunch of {describe(self.launcher)}>"
+
+
+def launch_on(Launcher launcher not None, stream, tuple args not None):
+    """Launches on `stream` instead of the configured one."""
+    cdef StreamState state = state_of_stream(launcher.function.tenant, stream)
+    launch(
+        launcher.function, &launcher.shape, state, launcher.hold_gil, tuple_items(args), len(args))
+
+
+def placement_of(BoundLaunch bound not None):
+    """Returns its tenant's state, and the Stream that it launches on."""
+    tenant = bound.launcher.function.tenant
+    return tenant, bound.launcher.stream or home_stream(tenant)
 
 
 # The interpreter calls these two with the arguments where they lie, and builds no tuple. The
@@ -311,15 +256,16 @@ cdef object call_launcher(Launcher self, PyObject** args, size_t count, PyObject
     if unlikely(keywords != NULL) and len(<tuple>keywords):
         raise TypeError("a launcher takes only the kernel's arguments, by position")
     cdef PyObject* function = <PyObject*>self.function
-    cdef PyObject* lane = <PyObject*>self.lane
+    cdef PyObject* stream = <PyObject*>self.stream_state
     launch(
-        <Function>function, &self.shape, <StreamState>lane, self.hold_gil, args, PyVectorcall_NARGS(count))
+        <Function>function, &self.shape, <StreamState>stream, self.hold_gil, args,
+        PyVectorcall_NARGS(count))
 
 
 cdef object call_bound(BoundLaunch self, PyObject** args, size_t count, PyObject* keywords):
     if unlikely(PyVectorcall_NARGS(count) != 0 or (keywords != NULL and len(<tuple>keywords) != 0)):
         raise TypeError("a bound launch takes no arguments")
-    self.submit(1)
+    self.launch(1)
 
 
 cdef int enable_vectorcalls() except -1:
@@ -331,3 +277,5 @@ cdef int enable_vectorcalls() except -1:
 
 
 enable_vectorcalls()
+gi_forbid_new(Launcher, "launchers come from kernel.configure()")
+gi_forbid_new(BoundLaunch, "bound launches come from launcher.bind()")

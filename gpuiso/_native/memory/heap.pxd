@@ -2,10 +2,12 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from ..device.context cimport TenantContext
-from ..host.core cimport gi_alloc_result, gi_block, gi_budget, gi_heap, gi_word
-from ..streams.stream_state cimport Backlog, StreamState
-from ..device.registry cimport Registry
-from ..streams.timeline cimport Timeline
+from ..device.cuda cimport CUdeviceptr
+from ..host.core cimport gi_alloc_result, gi_block, gi_budget, gi_heap
+from ..host.locks cimport Lock
+from ..streams.backlog cimport Backlog
+from ..streams.events cimport Marker
+from ..streams.stream_state cimport StreamState
 
 
 @cython.final
@@ -14,38 +16,56 @@ cdef class Budget:
 
 
 @cython.final
+cdef class DeviceMemory:
+    cdef dict segment_owners  # base address -> tenant id
+    cdef dict heaps  # tenant id -> weak reference to its Heap
+
+
+@cython.final
+cdef class Segment:
+    cdef CUdeviceptr address
+    cdef uint64_t size
+    cdef gi_block* first  # names it in the books, until it leaves
+    cdef bint zeroing
+    cdef Marker zeroed
+
+
+@cython.final
 cdef class Heap:
     cdef gi_heap* core
-    cdef TenantContext scope
-    cdef Timeline timeline
-    cdef Registry registry
-    cdef Budget budget
+    cdef TenantContext context
+    cdef StreamState stream  # where segments are zeroed
+    cdef Budget budget  # which `core` points into
+    cdef DeviceMemory device_memory
     cdef uint64_t limit
     cdef bint prepaid, closed
-    cdef gi_word buffer_count
     cdef Backlog pending  # freed blocks that other streams may still be using
-    cdef set lingering  # handles freed while another thread's call had them pinned
-    cdef dict kept  # handle -> Buffer, after to_handle()
-    cdef dict borrowed  # handle -> whatever owns the memory of an adopted buffer or a symbol
+    cdef set lingering  # handles freed while another call held them
     cdef dict exports  # id of a live DLPack export -> its address
-    # The default stream, once a buffer is exported to it: by DLPack, and by the array interface.
-    cdef StreamState default_lane, interface_lane
-    # Lets one thread at a time grow or trim the heap, and guards the next two.
-    cdef object lock
-    cdef dict segments  # address -> (size, first block)
-    cdef dict leaving  # address -> size; out of the cache, and not yet freed
+    # Keeps one thread from taking the room that another has just made. It guards no data.
+    cdef Lock growth_lock
+    # Guards the next two. It is never held while work is awaited.
+    cdef Lock segments_lock
+    cdef dict segments, leaving  # ordered sets: in the books, and on their way to the driver
     cdef object __weakref__
 
+    cdef int reserve(self) except -1
     cdef gi_block* allocate(self, uint64_t nbytes) except NULL
-    cdef int free(self, gi_block* block, set other_lanes) except -1
+    cdef int free(self, gi_block* block, set other_streams) except -1
     cdef gi_block* allocate_slowly(self, uint64_t nbytes, gi_alloc_result result) except NULL
+    cdef int await_lingering(self) except -1
     cdef object over_quota(self, uint64_t nbytes, gi_alloc_result result)
     cdef gi_block* find_room(self, uint64_t size) except NULL
     cdef gi_block* grow_at_any_cost(self, uint64_t size) except? NULL
     cdef gi_block* grow(self, uint64_t size, bint exact) except? NULL
-    cdef int reclaim(self) except -1
+    cdef int reclaim(self, bint thorough) except -1
     cdef int trim_neighbours(self, bint wait) except -1
-    cdef int trim_locked(self) except -1
-    cdef int release_leaving(self, StreamState lane) except -1
-    cdef int release_unexported(self, StreamState lane) except -1
-    cdef int end_export(self, key) except -1
+    cdef int trim(self) except -1
+    cdef int trim_cache(self) except -1
+    cdef Marker release_leaving(self)
+    cdef int await_leaving(self) except -1
+    cdef bint has_unexported(self) except -1
+    cdef list unexported(self)
+    cdef bint release_unexported(self) except -1
+    cdef bint close(self) except -1
+    cdef tuple usage(self)

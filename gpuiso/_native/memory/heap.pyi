@@ -1,24 +1,22 @@
 from typing import final
 
-from gpuiso._native.device.registry import Registry
-from gpuiso._native.streams.timeline import Timeline
+from typing_extensions import Self
+
+from gpuiso._native.streams.stream_state import StreamState
 
 @final
 class Budget:
-    def __init__(self, limit: int | None) -> None: ...
+    def __new__(cls, limit: int | None) -> Self: ...
     def usage(self) -> tuple[int, int, int]: ...
 
 @final
+class DeviceMemory: ...
+
+@final
+class Segment: ...
+
+@final
 class Heap:
-    def __init__(
-        self,
-        timeline: Timeline,
-        registry: Registry,
-        budget: Budget,
-        limit: int | None,
-        reserve: bool,
-    ) -> None: ...
-    def open(self) -> None: ...
-    def usage(self) -> tuple[int, int, int, int]: ...
-    def trim(self) -> None: ...
-    def close(self) -> None: ...
+    def __new__(
+        cls, stream: StreamState, budget: Budget, limit: int | None, prepaid: bool
+    ) -> Self: ...

@@ -2,38 +2,54 @@
 
 The C heap keeps the books. A cached block may still be in use by work queued on the tenant's own
 stream, and by no other: whoever gets it next starts behind that work.
+
+Everything but allocate(), free() and usage() needs a context guard.
 """
 
 cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
+from ..device.cuda cimport CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, CUresult
 from ..host cimport core
-from ..device.context cimport wait_until
-from ..host.core cimport GI_NO_LIMIT, gi_load
-from ..device.cuda cimport CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, CUdeviceptr, CUresult, gi_api
-from ..streams.stream_state cimport new_stream_state
+from ..host.core cimport GI_NO_LIMIT, gi_load, gi_now
+from ..host.locks cimport within_a_call
+from ..host.threads cimport pause, this_thread
 
 from bisect import bisect_left
-from contextlib import suppress
-from threading import RLock
+from weakref import ref
 
-from gpuiso._base import deferred
 from gpuiso._base.sizes import format_size
 from gpuiso.errors import (
     ClosedError, DeviceFaultError, DriverError, QuotaExceededError, UnsupportedError)
+
+cdef dict device_memories = {}  # Device -> DeviceMemory
 
 
 @cython.final
 cdef class Budget:
     """The quota that a runtime's tenants share."""
 
-    def __init__(self, limit):
+    def __cinit__(self, limit):
         self.core.limit = GI_NO_LIMIT if limit is None else limit
 
     def usage(self):
         """Returns the bytes in use, the bytes held from the driver, and the peak in use."""
         return gi_load(&self.core.in_use), gi_load(&self.core.reserved), gi_load(&self.core.peak)
+
+
+@cython.final
+cdef class DeviceMemory:
+    """What the heaps on a device know of each other, whichever runtime they are in."""
+
+    def __cinit__(self):
+        self.segment_owners, self.heaps = {}, {}
+
+
+@cython.final
+@cython.no_gc
+cdef class Segment:
+    """One allocation from the driver. The address does not identify it: the driver reuses those."""
 
 
 cdef bint device_is_full(error) except -1:
@@ -43,43 +59,35 @@ cdef bint device_is_full(error) except -1:
 @cython.final
 @cython.no_gc_clear
 cdef class Heap:
-    def __init__(
-        self, Timeline timeline not None, Registry registry not None, Budget budget not None,
-        limit, bint reserve,
-    ):
-        self.timeline, self.scope = timeline, timeline.scope
-        self.registry, self.budget = registry, budget
+    def __cinit__(self, StreamState stream not None, Budget budget not None, limit, bint prepaid):
+        self.context, self.stream, self.budget = stream.context, stream, budget
         self.limit = GI_NO_LIMIT if limit is None else limit
-        self.prepaid = reserve
+        self.prepaid = prepaid
         self.pending = Backlog()
-        self.lingering = set()
-        self.kept, self.borrowed, self.exports, self.segments, self.leaving = {}, {}, {}, {}, {}
-        self.lock = RLock()
-        if reserve and not core.gi_budget_charge(&budget.core, self.limit):
+        self.lingering, self.exports, self.segments, self.leaving = set(), {}, {}, {}
+        self.growth_lock, self.segments_lock = Lock("heap growth"), Lock("segments")
+        self.device_memory = device_memories.setdefault(self.context.device, DeviceMemory())
+        if prepaid and not core.gi_budget_charge(&budget.core, self.limit):
             raise self.over_quota(self.limit, core.GI_OVER_RUNTIME_LIMIT)
-        self.core = core.gi_heap_create(self.limit, &budget.core, reserve)
+        self.core = core.gi_heap_create(self.limit, &budget.core, prepaid)
         if self.core == NULL:
-            core.gi_add(&budget.core.in_use, -self.limit if reserve else 0)
+            core.gi_add(&budget.core.in_use, -self.limit if prepaid else 0)
             raise MemoryError
-        self.scope.device.heaps[self.scope.owner] = self
+        self.device_memory.heaps[self.context.owner] = ref(self)
 
     def __dealloc__(self):
         core.gi_heap_destroy(self.core)
 
-    def open(self):
-        """Takes the whole limit from the driver, if the tenant asked to reserve it."""
-        cdef gi_block* whole
+    cdef int reserve(self) except -1:
+        """Takes the whole limit from the driver, if the tenant asked for that."""
         if self.prepaid and self.limit:
-            with self.scope.guard(), self.lock:
-                whole = self.grow_at_any_cost(core.gi_charge_for(self.limit))
-                core.gi_heap_give(self.core, whole)
+            core.gi_heap_give(self.core, self.grow_at_any_cost(core.gi_charge_for(self.limit)))
+        return 0
 
-    def usage(self):
-        """Returns the bytes in use, the bytes held from the driver, the peak, and the buffers."""
+    cdef tuple usage(self):
+        """Returns the bytes in use, the bytes held from the driver, and the peak in use."""
         cdef core.gi_usage usage = core.gi_heap_usage(self.core)
-        if self.closed:
-            return 0, usage.reserved, usage.peak, 0
-        return usage.in_use, usage.reserved, usage.peak, gi_load(&self.buffer_count)
+        return 0 if self.closed else usage.in_use, usage.reserved, usage.peak
 
     cdef gi_block* allocate(self, uint64_t nbytes) except NULL:
         cdef gi_block* block = NULL
@@ -87,13 +95,13 @@ cdef class Heap:
             self.core, core.gi_charge_for(nbytes), &block)
         return block if result == core.GI_ALLOCATED else self.allocate_slowly(nbytes, result)
 
-    cdef int free(self, gi_block* block, set other_lanes) except -1:
-        """Refunds a block. It is reused once `other_lanes`, if any, are done with it."""
+    cdef int free(self, gi_block* block, set other_streams) except -1:
+        """Refunds a block. It is reused once `other_streams`, if any, are done with it."""
         cdef uint64_t charge = block.size
-        if other_lanes is None:
+        if other_streams is None:
             core.gi_heap_free(self.core, block)
         else:
-            self.pending.add(<uintptr_t>block, other_lanes)
+            self.pending.add(<uintptr_t>block, other_streams)
             core.gi_heap_refund(self.core, charge)
         return 0
 
@@ -101,27 +109,36 @@ cdef class Heap:
         """Finishes an allocation for which gi_heap_alloc gave `result` and no block."""
         cdef uint64_t size = core.gi_charge_for(nbytes)
         cdef gi_block* block = NULL
-        cdef bint last_try = False
+        cdef bint last_try = False, locked = False
         while result != core.GI_NEEDS_ROOM:
             if last_try:
                 raise self.over_quota(nbytes, result)
-            wait_until(self._nothing_lingers)
+            if not within_a_call():
+                self.await_lingering()
             last_try = True
             result = core.gi_heap_alloc(self.core, size, &block)
             if result == core.GI_ALLOCATED:
                 return block
         try:
-            with self.scope.guard(), self.lock:
+            locked = self.growth_lock.acquire_if_safe()
+            with self.context.guard():
                 block = self.find_room(size)
         except BaseException:
             core.gi_heap_refund(self.core, size)
             if block != NULL:
                 core.gi_heap_give(self.core, block)
             raise
+        finally:
+            if locked:
+                self.growth_lock.release()
         return block
 
-    def _nothing_lingers(self):
-        return not self.lingering
+    cdef int await_lingering(self) except -1:
+        """Waits for the calls that hold freed buffers. One that was interrupted would never end."""
+        cdef double start = gi_now()
+        while self.lingering:
+            pause(start)
+        return 0
 
     cdef object over_quota(self, uint64_t nbytes, gi_alloc_result result):
         if result == core.GI_OVER_TENANT_LIMIT:
@@ -132,14 +149,15 @@ cdef class Heap:
         asked = format_size(nbytes)
         if nbytes <= limit - in_use < core.gi_charge_for(nbytes):
             asked += f", charged as {format_size(core.gi_charge_for(nbytes))},"
-        return self.scope.rejected(QuotaExceededError(
-            f"{self.scope.who} asked for {asked} with {format_size(limit - in_use)} left of "
+        return self.context.rejected(QuotaExceededError(
+            f"{self.context.who} asked for {asked} with {format_size(limit - in_use)} left of "
             f"{whose} {format_size(limit)} quota. Free some buffers, or raise memory_limit."))
 
     cdef gi_block* find_room(self, uint64_t size) except NULL:
         """Tries the ways to place a charged request, from the cheapest to the dearest."""
         cdef gi_block* block
-        self.reclaim()
+        cdef bint nested = this_thread().calls > 1
+        self.reclaim(False)
         block = core.gi_heap_take(self.core, size, False)
         if block != NULL:
             return block
@@ -151,21 +169,23 @@ cdef class Heap:
             if not device_is_full(error):
                 raise
         if block == NULL:
+            self.reclaim(True)
             block = core.gi_heap_take(self.core, size, True)
         while block == NULL:
-            wait_until(self._nothing_lingers)
+            if not nested:
+                self.await_lingering()
             self.pending.wait()
-            self.reclaim()
+            self.reclaim(True)
             block = core.gi_heap_take(self.core, size, True)
             if block == NULL:
-                self.trim_locked()
+                self.trim_cache()
                 block = self.grow_at_any_cost(size)
             if block == NULL:
                 # Other threads went on freeing while the trim waited.
                 block = core.gi_heap_take(self.core, size, True)
-            if block == NULL and self.pending.is_empty() and not self.lingering:
-                raise self.scope.rejected(QuotaExceededError(
-                    f"{self.scope.who} asked for {format_size(size)}. That is within its "
+            if block == NULL and (nested or self.pending.is_empty() and not self.lingering):
+                raise self.context.rejected(QuotaExceededError(
+                    f"{self.context.who} asked for {format_size(size)}. That is within its "
                     f"{format_size(self.limit)} quota, but its live buffers leave no gap so "
                     "large in the memory that it may hold. Free some, allocate large buffers "
                     "first, or raise memory_limit."))
@@ -181,43 +201,44 @@ cdef class Heap:
                     raise
                 if wait is None:
                     raise DriverError(
-                        f"{self.scope.who} asked for {format_size(size)}, but the device is out "
+                        f"{self.context.who} asked for {format_size(size)}, but the device is out "
                         f"of memory ({error.name}), even with every cache trimmed. reserve=True "
                         "secures a tenant's memory in advance.", error.code, error.name) from None
             self.trim_neighbours(wait)
 
     cdef gi_block* grow(self, uint64_t size, bint exact) except? NULL:
         """Returns a block from a new segment, or NULL if the limit leaves no room for one."""
-        cdef gi_api* api = self.scope.context.api
-        cdef uint64_t segment_size = core.gi_heap_reserve(self.core, size, exact)
-        cdef CUdeviceptr address = 0
-        cdef gi_block* block = NULL
+        cdef Segment segment = Segment.__new__(Segment)
         cdef CUresult status
-        if segment_size == 0:
-            return NULL
-        with nogil:
-            status = api.cuMemAlloc(&address, segment_size)
-        if status != CUDA_SUCCESS:
-            core.gi_heap_unreserve(self.core, segment_size)
-            self.scope.check(status, "cuMemAlloc")
-        self.scope.device.segment_owners[address] = self.scope.owner
-        with nogil:
-            status = api.cuMemsetD8Async(address, 0, segment_size, self.timeline.home.handle)
-        if status == CUDA_SUCCESS:
-            block = core.gi_heap_add_segment(self.core, address, segment_size, size)
-        if block == NULL:
-            self.leaving[address] = segment_size
-            self.release_leaving(self.timeline.home)
-            self.scope.check(status, "cuMemsetD8Async")
-            raise MemoryError
-        self.segments[address] = segment_size, <uintptr_t>block
-        return block
+        with self.segments_lock:
+            segment.size = core.gi_heap_reserve(self.core, size, exact)
+            if segment.size == 0:
+                return NULL
+            with nogil:
+                status = self.context.api.cuMemAlloc(&segment.address, segment.size)
+            if status != CUDA_SUCCESS:
+                core.gi_heap_unreserve(self.core, segment.size)
+                self.context.check(status, "cuMemAlloc")
+            self.device_memory.segment_owners[segment.address] = self.context.owner
+            with nogil:
+                status = self.context.api.cuMemsetD8Async(
+                    segment.address, 0, segment.size, self.stream.handle)
+            if status == CUDA_SUCCESS:
+                segment.first = core.gi_heap_add_segment(
+                    self.core, segment.address, segment.size, size)
+            if segment.first != NULL:
+                self.segments[segment] = None
+                return segment.first
+            self.leaving[segment] = None
+        self.await_leaving()
+        self.context.check(status, "cuMemsetD8Async")
+        raise MemoryError
 
-    cdef int reclaim(self) except -1:
+    cdef int reclaim(self, bint thorough) except -1:
         """Caches the freed blocks that other streams have finished with."""
         cdef list finished = []
         try:
-            self.pending.collect(finished)
+            self.pending.collect(finished, thorough)
         finally:
             for block in finished:
                 core.gi_heap_give(self.core, <gi_block*><uintptr_t>block)
@@ -226,109 +247,110 @@ cdef class Heap:
     cdef int trim_neighbours(self, bint wait) except -1:
         """Trims the device's other tenants; without `wait`, only those that have nothing queued."""
         cdef Heap other
-        for reference in self.scope.device.heaps.valuerefs():
+        for reference in list(self.device_memory.heaps.values()):
             other = reference()
             # Two tenants may be doing this to each other, so neither waits for the other's lock.
-            if other is None or other is self or other.prepaid or not other.lock.acquire(False):
+            if (other is None or other is self or other.prepaid
+                    or not other.growth_lock.try_acquire()):
                 continue
             try:
-                with other.scope.guard():
-                    other.timeline.home.refuse_if_captured()
+                with other.context.guard():
                     if wait:
-                        other.pending.wait()
-                    if wait or other.timeline.home.idle():
-                        other.reclaim()
-                        other.trim_locked()
+                        other.trim()
+                    elif other.stream.idle():
+                        other.reclaim(True)
+                        other.trim_cache()
             except (ClosedError, UnsupportedError):
                 pass
             finally:
-                other.lock.release()
+                other.growth_lock.release()
         return 0
 
-    def trim(self):
-        with self.timeline.guard("trim its cache"), self.lock:
-            self.pending.wait()
-            self.reclaim()
-            self.trim_locked()
-            self.timeline.sweep()
-            self.timeline.release_dropped()
+    cdef int trim(self) except -1:
+        """Gives back every segment that has no live buffer, once the work on it is done."""
+        self.pending.wait()
+        self.reclaim(True)
+        return self.trim_cache()
 
-    cdef int trim_locked(self) except -1:
+    cdef int trim_cache(self) except -1:
+        cdef Segment segment
         if not self.prepaid:
-            for address, (size, first) in list(self.segments.items()):
-                if core.gi_heap_detach_idle(self.core, <gi_block*><uintptr_t>first):
-                    del self.segments[address]
-                    self.leaving[address] = size
-        return self.release_leaving(self.timeline.home)
+            with self.segments_lock:
+                for segment in list(self.segments):
+                    if core.gi_heap_detach_idle(self.core, segment.first):
+                        del self.segments[segment]
+                        self.leaving[segment] = None
+        return self.await_leaving()
 
-    cdef int release_leaving(self, StreamState lane) except -1:
-        """Zeroes and frees the leaving segments. If interrupted, the next call carries on."""
-        cdef gi_api* api = self.scope.context.api
-        cdef CUdeviceptr address
-        cdef size_t size
+    cdef Marker release_leaving(self):
+        """Zeroes the leaving segments, and frees those that are zero. It never waits for work.
+
+        Returns None if none is left, or else the marker after which to call it again.
+        """
+        cdef Segment segment
         cdef CUresult status
-        if not self.leaving:
-            return 0
-        segments = list(self.leaving.items())
-        for address, size in segments:
-            with nogil:
-                status = api.cuMemsetD8Async(address, 0, size, lane.handle)
-            self.scope.check_cleanup(status, "cuMemsetD8Async")
+        cdef bint faulted = self.closed and self.context.driver.faulted()
+        with self.segments_lock:
+            fresh = [segment for segment in self.leaving if not segment.zeroing]
+            if fresh and not faulted:
+                self.stream.refuse_if_captured()
+                for segment in fresh:
+                    with nogil:
+                        status = self.context.api.cuMemsetD8Async(
+                            segment.address, 0, segment.size, self.stream.handle)
+                    self.context.check(status, "cuMemsetD8Async")
+                marker = self.stream.mark()
+                for segment in fresh:
+                    segment.zeroing, segment.zeroed = True, marker
+            for segment in list(self.leaving):
+                if not (faulted or segment.zeroed is None or segment.zeroed.reached()):
+                    return segment.zeroed
+                # First, since another tenant may be given this address the moment that it is free.
+                self.device_memory.segment_owners.pop(segment.address, None)
+                with nogil:
+                    status = self.context.api.cuMemFree(segment.address)
+                self.context.check_cleanup(status, "cuMemFree")
+                del self.leaving[segment]
+                core.gi_heap_unreserve(self.core, segment.size)
+        return None
+
+    cdef int await_leaving(self) except -1:
+        """If this is interrupted, the next call carries on."""
+        cdef Marker marker
+        while self.leaving and (marker := self.release_leaving()) is not None:
+            marker.wait(INFINITY)
+        return 0
+
+    cdef list unexported(self):
+        """The segments that no DLPack consumer uses."""
+        cdef Segment segment
+        cdef list exported = sorted(list(self.exports.values())), found = []
+        for segment in list(self.segments):
+            above = bisect_left(exported, segment.address)
+            if above == len(exported) or exported[above] >= segment.address + segment.size:
+                found.append(segment)
+        return found
+
+    cdef bint has_unexported(self) except -1:
+        return len(self.leaving) != 0 or len(self.unexported()) != 0
+
+    cdef bint release_unexported(self) except -1:
+        """For a closed heap. False while the zeroing is unfinished."""
+        with self.segments_lock:
+            for segment in self.unexported():
+                del self.segments[segment]
+                self.leaving[segment] = None
         try:
-            lane.wait(INFINITY)
-        except DeviceFaultError:
-            if not self.closed:
-                raise
-        for address, size in segments:
-            # First, since another tenant may be given this address the moment that it is free.
-            self.scope.device.segment_owners.pop(address, None)
-            with nogil:
-                status = api.cuMemFree(address)
-            self.scope.check_cleanup(status, "cuMemFree")
-            del self.leaving[address]
-            core.gi_heap_unreserve(self.core, size)
-        return 0
+            return self.release_leaving() is None
+        except DeviceFaultError:  # Nothing can be zeroed any more, or read.
+            return self.release_leaving() is None
 
-    def close(self):
-        """Gives back every segment that no DLPack consumer uses. All work must have finished."""
-        with self.lock:
-            if self.default_lane is not None and not self.closed:
-                try:
-                    self.default_lane.wait(INFINITY)
-                except DeviceFaultError:
-                    pass
-            self.closed = True
-            self.pending.close()
-            self.kept.clear()
-            self.borrowed.clear()
-            self.release_unexported(self.timeline.home)
-            core.gi_heap_leave_budget(self.core)
-        self.scope.device.heaps.pop(self.scope.owner, None)
-
-    cdef int release_unexported(self, StreamState lane) except -1:
-        exported = sorted(list(self.exports.values()))
-        for address, (size, _) in list(self.segments.items()):
-            above = bisect_left(exported, address)
-            if above == len(exported) or exported[above] >= address + size:
-                del self.segments[address]
-                self.leaving[address] = size
-        return self.release_leaving(lane)
-
-    cdef int end_export(self, key) except -1:
-        del self.exports[key]
-        if self.closed and not self.scope.driver.forked:
-            deferred.submit(self._release_orphans)
-        return 0
-
-    def _release_orphans(self):
-        # The tenant's streams and events are gone. The default stream, which also waits for
-        # consumers' blocking streams, does the zeroing.
-        cdef Timeline timeline = Timeline(self.scope, None)
-        cdef StreamState default = new_stream_state(timeline.events, NULL, 0, False)
-        with self.scope.closing_guard(), self.lock:
-            try:
-                with suppress(DeviceFaultError):
-                    wait_until(lambda: not default.captured_elsewhere())
-                self.release_unexported(default)
-            finally:
-                timeline.close()
+    cdef bint close(self) except -1:
+        """Gives back all that is not exported; call it until it is true. No work may be left."""
+        self.closed = True
+        self.pending.close()
+        if not self.release_unexported():
+            return False
+        core.gi_heap_leave_budget(self.core)
+        self.device_memory.heaps.pop(self.context.owner, None)
+        return True

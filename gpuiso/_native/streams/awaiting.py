@@ -1,7 +1,8 @@
 """Lets asyncio wait for the GPU: one thread polls for every waiter in the process.
 
 Polling, unlike a driver callback, never stalls a stream and still ends after a device fault. Each
-round costs one query for each busy stream, however many coroutines wait on it.
+round costs one query for each busy stream, however many coroutines wait on it. The thread does
+nothing else, since the driver may stall on deferred work.
 """
 
 from __future__ import annotations
@@ -11,16 +12,13 @@ import contextlib
 import heapq
 import itertools
 import os
-import threading
-import time
+from collections import deque
 from typing import TYPE_CHECKING, NamedTuple
 
-if TYPE_CHECKING:
-    from gpuiso._native.streams.stream_state import Marker
+from gpuiso._native.host.worker import Worker
 
-_SHORTEST_NAP = 10e-6
-_LONGEST_NAP = 1e-3
-_IDLE_SECONDS = 1.0  # The thread ends after this long without a waiter.
+if TYPE_CHECKING:
+    from gpuiso._native.streams.events import Marker
 
 
 class _Waiter(NamedTuple):
@@ -30,50 +28,21 @@ class _Waiter(NamedTuple):
     future: asyncio.Future[None]
 
 
-class _Poller:
-    def __init__(self) -> None:
-        self._changed = threading.Condition(threading.Lock())  # guards the next two
-        self._arrivals: list[_Waiter] = []
-        self._running = False
-        self._tie_breaks = itertools.count()
-
-    def watch(self, marker: Marker, future: asyncio.Future[None]) -> None:
-        with self._changed:
-            if not self._running:
-                threading.Thread(target=self._run, name="gpuiso-poller", daemon=True).start()
-                self._running = True
-            self._arrivals.append(_Waiter(marker.sequence, next(self._tie_breaks), marker, future))
-            self._changed.notify()
-
-    def _run(self) -> None:
-        streams: dict[int, list[_Waiter]] = {}  # each a heap, the earliest marker first
-        last_news = time.monotonic()
-        while True:
-            nap = min(max((time.monotonic() - last_news) / 16, _SHORTEST_NAP), _LONGEST_NAP)
-            with self._changed:
-                if not self._arrivals:
-                    self._changed.wait(nap if streams else _IDLE_SECONDS)
-                if not self._arrivals and not streams:
-                    self._running = False
-                    return
-                if self._arrivals:
-                    last_news = time.monotonic()
-                self._file_arrivals(streams)
-            if _wake_finished(streams):
-                last_news = time.monotonic()
-
-    def _file_arrivals(self, streams: dict[int, list[_Waiter]]) -> None:
-        for waiter in self._arrivals:
-            heapq.heappush(streams.setdefault(waiter.marker.stream_key, []), waiter)
-        self._arrivals.clear()
-
-
 _Outcomes = list[tuple["asyncio.Future[None]", "Exception | None"]]
 
+_poller = Worker(background=True)
+_tie_breaks = itertools.count()
+_arrivals: deque[_Waiter] = deque()
+_by_stream: dict[int, list[_Waiter]] = {}  # the poller's own; each a heap, the earliest first
 
-def _wake_finished(streams: dict[int, list[_Waiter]]) -> bool:
+
+def _wake_finished() -> bool:
+    """Returns whether no waiter is left."""
+    for _ in range(len(_arrivals)):
+        waiter = _arrivals.popleft()
+        heapq.heappush(_by_stream.setdefault(waiter.marker.stream_id, []), waiter)
     by_loop: dict[asyncio.AbstractEventLoop, _Outcomes] = {}
-    for key, waiters in list(streams.items()):
+    for stream_id, waiters in list(_by_stream.items()):
         while waiters:
             marker, future, failure = waiters[0].marker, waiters[0].future, None
             try:
@@ -84,11 +53,11 @@ def _wake_finished(streams: dict[int, list[_Waiter]]) -> bool:
             heapq.heappop(waiters)
             by_loop.setdefault(future.get_loop(), []).append((future, failure))
         if not waiters:
-            del streams[key]
+            del _by_stream[stream_id]
     for loop, outcomes in by_loop.items():
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(_settle, outcomes)
-    return bool(by_loop)
+    return not _by_stream
 
 
 def _settle(outcomes: _Outcomes) -> None:
@@ -101,13 +70,19 @@ def _settle(outcomes: _Outcomes) -> None:
             future.set_exception(failure)
 
 
-_poller = _Poller()
-os.register_at_fork(after_in_child=lambda: _Poller.__init__(_poller))
+def _forget_the_parents_waiters() -> None:
+    _poller.reset()
+    _arrivals.clear()
+    _by_stream.clear()
+
+
+os.register_at_fork(after_in_child=_forget_the_parents_waiters)
 
 
 async def reached(marker: Marker | None) -> None:
     """Ends when the GPU has reached the marker."""
     if marker is not None and not marker.poll(flush=True):
         future = asyncio.get_running_loop().create_future()
-        _poller.watch(marker, future)
+        _arrivals.append(_Waiter(marker.sequence, next(_tie_breaks), marker, future))
+        _poller.submit(_wake_finished)
         await future

@@ -1,21 +1,16 @@
 cimport cython
 
 from ..device.context cimport TenantContext
-from .stream_state cimport Backlog, StreamState
+from .backlog cimport Backlog
+from .stream_state cimport StreamState
 
 
 @cython.final
 cdef class Throttle:
-    cdef TenantContext scope
+    cdef TenantContext context
     cdef Backlog unfinished
-    cdef object lock  # guards `vacancies`
-    cdef Py_ssize_t vacancies
+    cdef Py_ssize_t vacancies  # changed in critical sections
 
-    cdef Turn turn(self, StreamState lane)
-
-
-@cython.final
-cdef class Turn:
-    cdef Throttle throttle
-    cdef StreamState lane
-    cdef bint counted
+    cdef bint take_vacancy(self) except -1
+    cdef bint admit(self, StreamState stream) except -1
+    cdef int follow(self, StreamState stream) except -1

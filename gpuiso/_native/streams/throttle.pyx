@@ -1,53 +1,47 @@
-"""Back-pressure: bounds a tenant's unfinished launches."""
+"""Back-pressure: bounds a tenant's unfinished launches. It needs a context guard."""
 
 cimport cython
 
-from ..device.context cimport wait_until
-
-from threading import RLock
+from ..host.core cimport gi_now
+from ..host.threads cimport pause, refuse_reentry, this_thread
 
 
 @cython.final
 @cython.no_gc_clear
 cdef class Throttle:
-    def __init__(self, TenantContext scope not None, Py_ssize_t limit):
-        self.scope, self.vacancies = scope, limit
+    def __cinit__(self, TenantContext context not None, Py_ssize_t limit):
+        self.context, self.vacancies = context, limit
         self.unfinished = Backlog()
-        self.lock = RLock()
 
-    cdef Turn turn(self, StreamState lane):
-        """A `with` block, within a visit to the scope, that waits for room for one launch."""
-        cdef Turn turn = Turn.__new__(Turn)
-        turn.throttle, turn.lane = self, lane
-        return turn
-
-    def _try_admit(self):
+    cdef bint take_vacancy(self) except -1:
         cdef list finished = []
-        self.scope.check_open()
-        with self.lock:
+        try:
             if self.vacancies == 0:
-                try:
-                    self.unfinished.collect(finished)
-                finally:
-                    self.vacancies += len(finished)
+                self.unfinished.collect(finished)
+        finally:
+            with cython.critical_section(self):
+                self.vacancies += len(finished)
+        with cython.critical_section(self):
             if self.vacancies == 0:
-                self.unfinished.mark(False)  # the capture that held one up might be this thread's
                 return False
             self.vacancies -= 1
             return True
 
+    cdef bint admit(self, StreamState stream) except -1:
+        """Waits for room for one launch. If it returns true, follow() must come after it."""
+        cdef double start = gi_now()
+        if stream.captured_elsewhere():
+            return False  # A captured launch does not run.
+        self.context.check_open()
+        while not self.take_vacancy():
+            self.unfinished.mark_all()  # The capture that held one up might be this thread's.
+            if this_thread().calls > 1 and self.unfinished.is_empty() and self.vacancies == 0:
+                raise refuse_reentry("another launch to be queued")
+            pause(start)
+            self.context.check_open()
+        return True
 
-@cython.final
-cdef class Turn:
-    def __enter__(self):
-        self.counted = not self.lane.captured_elsewhere()  # A captured launch does not run.
-        if self.counted:
-            wait_until(self.throttle._try_admit)
-
-    def __exit__(self, kind, error, traceback):
-        if not self.counted:
-            return
-        # Even after an error, which may have come after the launch was queued.
-        self.throttle.unfinished.add(None, (self.lane,))
-        if kind is None:
-            self.throttle.unfinished.mark(True)
+    cdef int follow(self, StreamState stream) except -1:
+        """Gives the vacancy back when the work on `stream` so far is done."""
+        self.unfinished.add(None, (stream,))
+        return self.unfinished.mark()

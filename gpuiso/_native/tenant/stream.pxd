@@ -1,25 +1,25 @@
 cimport cython
 
-from ..streams.stream_state cimport StreamState, Marker
-from ..streams.timeline cimport Timeline
+from ..streams.events cimport Marker
+from ..streams.stream_state cimport StreamState
+from .state cimport TenantState
 
 
 @cython.final
 cdef class Stream:
-    cdef Timeline timeline
-    cdef StreamState lane
+    cdef TenantState tenant
+    cdef StreamState state
+    cdef tuple listed_as  # its key in `created`, if it has one
     cdef object __weakref__
-
-    cpdef int _check_open(self) except -1
-    cdef Marker record_marker(self, bint timed)
 
 
 @cython.final
 cdef class Event:
-    cdef Timeline timeline
+    cdef TenantState tenant
     cdef Marker marker
     cdef object __weakref__
 
 
-cpdef Stream home_stream(Timeline timeline)
-cdef StreamState state_of_stream(Timeline timeline, stream)
+cpdef Stream home_stream(TenantState tenant)
+cpdef int check_stream_open(Stream stream) except -1
+cdef StreamState state_of_stream(TenantState tenant, stream)

@@ -4,40 +4,57 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
-from ..device.context cimport TenantContext, deadline_after
-from ..host.core cimport gi_gate_enter, gi_gate_is_shut, gi_gate_leave, gi_gate_shut
+from ..device.context cimport TenantContext
 from ..device.cuda cimport CUcontext, CUresult, CUstream
+from ..host.core cimport gi_gate_enter, gi_gate_is_shut, gi_gate_leave
+from ..host.interpreter cimport gi_forbid_new
+from ..host.threads cimport deadline_after
+
+from weakref import ref
 
 from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
 
+# (Device, handle) -> weak reference to the Stream that gpuiso last created with that handle
+cdef dict created = {}
+cdef object created_guard = object()  # for critical sections
 
-cdef StreamState state_of_stream(Timeline timeline, stream):
-    """The lane behind a `stream=` argument, once it is known to be this tenant's."""
+
+cdef StreamState state_of_stream(TenantState tenant, stream):
+    """What is behind a `stream=` argument, once it is known to be this tenant's."""
     if stream is None:
-        return timeline.home
+        return tenant.home
     if not isinstance(stream, Stream):
         raise TypeError(
             f"stream must be a gpuiso Stream or None, not {type(stream).__name__}; "
             "tenant.adopt_stream() borrows another library's")
-    if (<Stream>stream).timeline is not timeline:
-        raise timeline.scope.foreign("this stream", stream.owner)
-    return (<Stream>stream).lane
+    if (<Stream>stream).tenant is not tenant:
+        raise tenant.context.foreign("this stream", stream.owner)
+    return (<Stream>stream).state
 
 
-cdef Event own_event(Timeline timeline, event):
+cdef Event own_event(TenantState tenant, event):
     if not isinstance(event, Event):
         raise TypeError(f"expected a gpuiso Event, not {type(event).__name__}")
-    if (<Event>event).timeline is not timeline:
-        raise timeline.scope.foreign("this event", event.owner)
+    if (<Event>event).tenant is not tenant:
+        raise tenant.context.foreign("this event", event.owner)
     return event
 
 
-cdef Stream wrap(Timeline timeline, StreamState lane):
+cdef Stream wrap(TenantState tenant, StreamState state):
     cdef Stream stream = Stream.__new__(Stream)
-    stream.timeline, stream.lane = timeline, lane
-    if lane.owned:
-        timeline.scope.device.streams[<uintptr_t>lane.handle] = stream
+    stream.tenant, stream.state = tenant, state
+    if state.owned:
+        stream.listed_as, reference = (tenant.context.device, <uintptr_t>state.handle), ref(stream)
+        with cython.critical_section(created_guard):
+            created[stream.listed_as] = reference
     return stream
+
+
+cdef Stream created_stream(TenantState tenant, uintptr_t handle):
+    """The Stream of any tenant's that has this handle now, or None."""
+    reference = created.get((tenant.context.device, handle))
+    cdef Stream stream = None if reference is None else reference()
+    return None if stream is None or stream.state.sealed else stream
 
 
 cdef object until_reached(Marker marker):
@@ -46,58 +63,72 @@ cdef object until_reached(Marker marker):
     return reached(marker)
 
 
-cpdef Stream home_stream(Timeline timeline):
-    cdef Stream known = timeline.scope.device.streams.get(<uintptr_t>timeline.home.handle)
-    if known is not None and known.lane is timeline.home:
-        return known
-    return wrap(timeline, timeline.home)
+cpdef Stream home_stream(TenantState tenant):
+    cdef Stream known = created_stream(tenant, <uintptr_t>tenant.home.handle)
+    return known if known is not None and known.state is tenant.home else wrap(tenant, tenant.home)
 
 
-def own_stream(Timeline timeline not None, stream):
+cpdef int check_stream_open(Stream stream) except -1:
+    stream.tenant.context.check_open()
+    return stream.state.refuse_closed() if gi_gate_is_shut(&stream.state.gate) else 0
+
+
+def own_stream(TenantState tenant not None, stream):
     """Checks a `stream=` argument, and returns the driver's handle."""
-    lane = state_of_stream(timeline, stream)
+    state = state_of_stream(tenant, stream)
     if stream is not None:
-        (<Stream>stream)._check_open()
-    return <uintptr_t>lane.handle
+        check_stream_open(stream)
+    return <uintptr_t>state.handle
 
 
-def create_stream(Timeline timeline not None, int priority):
-    with timeline.scope.guard():
-        timeline.sweep()
-        return wrap(timeline, timeline.create_lane(priority))
+def mark_end(Stream stream not None):
+    """Returns a Marker at the end of the work queued so far, or None if that is done."""
+    with stream.tenant.context.guard():
+        return stream.state.mark()
 
 
-def borrow_stream(Timeline timeline not None, uintptr_t handle, provider):
+def retain_until_done(Stream stream not None, item):
+    """Keeps `item` until the work queued so far is done, even if the stream is closed."""
+    stream.tenant.resources.retain(item, (stream.state,))
+
+
+def create_stream(TenantState tenant not None, int priority):
+    with tenant.context.guard():
+        tenant.resources.sweep()
+        return wrap(tenant, tenant.streams.create(priority))
+
+
+def borrow_stream(TenantState tenant not None, uintptr_t handle, provider):
     """Wraps a stream that another library owns, and keeps `provider` while it is needed."""
-    cdef TenantContext scope = timeline.scope
-    cdef CUcontext context = NULL
+    cdef TenantContext context = tenant.context
+    cdef CUcontext its_context = NULL
     cdef int priority = 0
     cdef CUresult status
-    cdef Stream ours = scope.device.streams.get(handle)
-    if ours is not None and not ours.lane.sealed:
-        state_of_stream(timeline, ours)
+    cdef Stream ours = created_stream(tenant, handle)
+    if ours is not None:
+        state_of_stream(tenant, ours)
         return ours
-    with scope.guard():
-        timeline.sweep()
+    with context.guard():
+        tenant.resources.sweep()
         with nogil:
-            status = scope.context.api.cuStreamGetCtx(<CUstream>handle, &context)
-        scope.check(status, "cuStreamGetCtx")
-        if context != scope.context.handle:
+            status = context.api.cuStreamGetCtx(<CUstream>handle, &its_context)
+        context.check(status, "cuStreamGetCtx")
+        if its_context != context.ref.handle:
             raise UnsupportedError(
-                f"{scope.who} cannot adopt stream {handle:#x}: it is not in the primary context "
-                f"of device {scope.device.ordinal}")
+                f"{context.who} cannot adopt stream {handle:#x}: it is not in the primary context "
+                f"of device {context.device.ordinal}")
         with nogil:
-            status = scope.context.api.cuStreamGetPriority(<CUstream>handle, &priority)
-        scope.check(status, "cuStreamGetPriority")
-        lane = timeline.add_lane(<CUstream>handle, priority, False)
-        lane.provider = provider
-        return wrap(timeline, lane)
+            status = context.api.cuStreamGetPriority(<CUstream>handle, &priority)
+        context.check(status, "cuStreamGetPriority")
+        state = tenant.streams.add(<CUstream>handle, priority, False)
+        state.provider = provider
+        return wrap(tenant, state)
 
 
-def create_event(Timeline timeline not None):
+def create_event(TenantState tenant not None):
     cdef Event event = Event.__new__(Event)
-    timeline.scope.check_open()
-    event.timeline = timeline
+    tenant.context.check_open()
+    event.tenant = tenant
     return event
 
 
@@ -106,85 +137,69 @@ def create_event(Timeline timeline not None):
 cdef class Stream:
     """A queue of a tenant's GPU work, which runs in order. Dropping it closes it."""
 
-    def __init__(self):
-        raise TypeError("streams come from tenant.create_stream() and tenant.adopt_stream()")
-
     def __dealloc__(self):
-        if (self.lane is not None and self.lane is not self.timeline.home
-                and gi_gate_shut(&self.lane.gate)):
-            self.timeline.closing_lanes.append(self.lane)
+        if self.listed_as is not None:
+            with cython.critical_section(created_guard):
+                reference = created.get(self.listed_as)
+                holder = None if reference is None else reference()
+                if holder is None:  # Else the driver has reused the handle.
+                    created.pop(self.listed_as, None)
+        if self.state is not None and self.state is not self.tenant.home:
+            if self.tenant.streams.give_up(self.state):
+                self.tenant.resources.clean_up_later()
 
     @property
     def handle(self):
         """The driver's CUstream, as an integer. 0 is the default stream."""
-        return <uintptr_t>self.lane.handle
+        return <uintptr_t>self.state.handle
 
     @property
     def owner(self):
         """The id of the tenant that it belongs to."""
-        return self.timeline.scope.owner
+        return self.tenant.context.owner
 
     @property
     def priority(self):
         """The priority granted, as the driver's integer: lower is more urgent."""
-        return self.lane.priority
+        return self.state.priority
 
     @property
     def closed(self):
         """Whether it, or its tenant, has been closed."""
-        return gi_gate_is_shut(&self.lane.gate) or gi_gate_is_shut(&self.timeline.scope.gate)
-
-    def _mark(self):
-        """Returns a Marker at the end of the work queued so far, or None if that is done."""
-        with self.timeline.scope.guard():
-            return self.lane.mark()
-
-    cpdef int _check_open(self) except -1:
-        self.timeline.scope.check_open()
-        return self.lane.refuse_closed() if gi_gate_is_shut(&self.lane.gate) else 0
-
-    cdef Marker record_marker(self, bint timed):
-        cdef Marker marker
-        if not gi_gate_enter(&self.lane.gate):
-            self.lane.refuse_closed()
-        try:
-            marker = self.lane.events.record(self.lane.handle, timed)
-            marker.captured = self.lane.captured_elsewhere()
-            return marker
-        finally:
-            gi_gate_leave(&self.lane.gate)
+        return gi_gate_is_shut(&self.state.gate) or gi_gate_is_shut(&self.tenant.context.gate)
 
     def done(self):
         """Whether all the work queued so far has finished."""
-        with self.timeline.guard("query a stream"):
-            self._check_open()
-            if not self.lane.idle():
+        with self.tenant.guard("query a stream"):
+            check_stream_open(self)
+            if not self.state.idle():
                 return False
-            self.lane.flush_idle()
-            self.timeline.sweep()
+            self.state.flush_idle()
+            self.tenant.resources.sweep()
             return True
 
     def synchronize(self, timeout=None):
         """Waits for the work queued so far. Raises TimeoutError after `timeout` seconds."""
         cdef double deadline = deadline_after(timeout)
-        with self.timeline.guard("wait for a stream"):
-            self._check_open()
-            self.lane.synchronize(deadline)
-            self.timeline.sweep()
+        with self.tenant.guard("wait for a stream"):
+            check_stream_open(self)
+            self.state.synchronize(deadline)
+            self.tenant.resources.sweep()
 
     def synchronize_async(self):
         """Returns a coroutine that ends when the work queued before this call has finished."""
-        with self.timeline.guard("wait for a stream"):
-            self.timeline.sweep()
-            self.lane.refuse_if_captured()
-            return until_reached(self.record_marker(False))
+        with self.tenant.guard("wait for a stream"):
+            self.tenant.resources.sweep()
+            self.state.refuse_if_captured()
+            marker = self.state.record(False)
+        return until_reached(marker)
 
     def record(self, event=None):
         """Marks the end of the work queued so far in `event`, or a new one, and returns it."""
         cdef Event target = (
-            create_event(self.timeline) if event is None else own_event(self.timeline, event))
-        with self.timeline.guard("record an event"):
-            marker = self.record_marker(True)
+            create_event(self.tenant) if event is None else own_event(self.tenant, event))
+        with self.tenant.guard("record an event"):
+            marker = self.state.record(True)
         with cython.critical_section(target):
             target.marker, marker = marker, target.marker
         return target
@@ -194,27 +209,26 @@ cdef class Stream:
 
         The host does not wait, unless another library is capturing this stream.
         """
-        cdef Marker marker = recorded_in(own_event(self.timeline, event))
-        with self.timeline.guard("wait for an event"):
-            if not gi_gate_enter(&self.lane.gate):
-                self.lane.refuse_closed()
+        cdef Marker marker = recorded_in(own_event(self.tenant, event))
+        with self.tenant.guard("wait for an event"):
+            if not gi_gate_enter(&self.state.gate):
+                self.state.refuse_closed()
             try:
-                self.lane.follow_marker(marker)
+                self.state.follow_marker(marker)
             finally:
-                gi_gate_leave(&self.lane.gate)
+                gi_gate_leave(&self.state.gate)
 
     def close(self):
         """Gives up the stream without waiting. Its queued work still runs."""
-        cdef TenantContext scope = self.timeline.scope
-        if scope.closed or scope.driver.forked:
+        cdef TenantContext context = self.tenant.context
+        if context.closed or context.driver.forked:
             return
-        if self.lane is self.timeline.home:
-            raise ValueError(f"this is the own stream of {scope.who}, and closes with it")
-        if gi_gate_shut(&self.lane.gate):
-            self.timeline.closing_lanes.append(self.lane)
+        if self.state is self.tenant.home:
+            raise ValueError(f"this is the own stream of {context.who}, and closes with it")
+        self.tenant.streams.give_up(self.state)
         try:
-            with scope.guard():
-                self.timeline.sweep()
+            with context.guard():
+                self.tenant.resources.sweep()
         except (ClosedError, DeviceFaultError):
             pass  # what is left goes with the tenant
 
@@ -226,17 +240,17 @@ cdef class Stream:
 
     def __cuda_stream__(self):
         """The CUDA stream protocol: (0, handle)."""
-        self._check_open()
-        if self.timeline.scope.owns_context:
+        check_stream_open(self)
+        if self.tenant.context.owns_context:
             raise UnsupportedError(
-                f"{self.timeline.scope.who} is CONTEXT_ISOLATED: its streams are not in the "
+                f"{self.tenant.context.who} is CONTEXT_ISOLATED: its streams are not in the "
                 "primary context, where other libraries work. Use a STREAM_ISOLATED tenant.")
         return 0, self.handle
 
     def __repr__(self):
         closed = ", closed" if self.closed else ""
         return (
-            f"<Stream {self.handle:#x} of {self.timeline.scope.who}, "
+            f"<Stream {self.handle:#x} of {self.tenant.context.who}, "
             f"priority {self.priority}{closed}>")
 
 
@@ -250,51 +264,53 @@ cdef Marker recorded_in(Event event):
 cdef class Event:
     """A point in a stream's work. One that was never recorded counts as done."""
 
-    def __init__(self):
-        raise TypeError("events come from stream.record() and tenant.create_event()")
-
     @property
     def owner(self):
         """The id of the tenant that it belongs to."""
-        return self.timeline.scope.owner
+        return self.tenant.context.owner
 
     def done(self):
         """Whether the work before the event has finished."""
         cdef Marker marker = recorded_in(self)
-        with self.timeline.guard("query an event"):
+        with self.tenant.guard("query an event"):
             return marker is None or marker.done()
 
     def synchronize(self, timeout=None):
         """Waits for the work before the event. Raises TimeoutError after `timeout` seconds."""
         cdef double deadline = deadline_after(timeout)
         cdef Marker marker = recorded_in(self)
-        with self.timeline.guard("wait for an event"):
+        with self.tenant.guard("wait for an event"):
             if marker is not None:
                 marker.synchronize(deadline)
-            self.timeline.sweep()
+            self.tenant.resources.sweep()
 
     def synchronize_async(self):
         """Returns a coroutine that ends when the work before the event has finished."""
-        with self.timeline.guard("wait for an event"):
-            return until_reached(recorded_in(self))
+        self.tenant.captures.refuse("wait for an event")
+        self.tenant.context.check_open()
+        return until_reached(recorded_in(self))
 
     def elapsed_ms(self, end):
         """Waits for both events, and returns the GPU's milliseconds from this one to `end`."""
-        cdef TenantContext scope = self.timeline.scope
-        cdef Marker first = recorded_in(self), second = recorded_in(own_event(self.timeline, end))
+        cdef TenantContext context = self.tenant.context
+        cdef Marker first = recorded_in(self), second = recorded_in(own_event(self.tenant, end))
         cdef float milliseconds = 0
         cdef CUresult status
-        with self.timeline.guard("time events"):
+        with self.tenant.guard("time events"):
             if first is None or second is None:
                 raise ValueError("both events must be recorded before they can be timed")
             first.wait(INFINITY)
             second.synchronize(INFINITY)
             with nogil:
-                status = scope.context.api.cuEventElapsedTime(
+                status = context.api.cuEventElapsedTime(
                     &milliseconds, first.event, second.event)
-            scope.check(status, "cuEventElapsedTime")
+            context.check(status, "cuEventElapsedTime")
         return milliseconds
 
     def __repr__(self):
         state = "never recorded" if self.marker is None else "recorded"
-        return f"<Event of {self.timeline.scope.who}, {state}>"
+        return f"<Event of {self.tenant.context.who}, {state}>"
+
+
+gi_forbid_new(Stream, "streams come from tenant.create_stream() and tenant.adopt_stream()")
+gi_forbid_new(Event, "events come from stream.record() and tenant.create_event()")

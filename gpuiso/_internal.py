@@ -1,0 +1,26 @@
+"""What the packages above the facade may use beyond the public API. Nothing here is public."""
+
+from gpuiso._native.buffers.buffer import Allocator, state_of
+from gpuiso._native.device.discovery import driver_choice, emulator_path, find_driver
+from gpuiso._native.host.locks import Lock
+from gpuiso._native.host.worker import Worker, deferred
+from gpuiso._native.launch.launcher import launch_on, placement_of
+from gpuiso._native.streams.events import Marker
+from gpuiso._native.tenant.stream import check_stream_open, mark_end, retain_until_done
+
+__all__ = [
+    "Allocator",
+    "Lock",
+    "Marker",
+    "Worker",
+    "check_stream_open",
+    "deferred",
+    "driver_choice",
+    "emulator_path",
+    "find_driver",
+    "launch_on",
+    "mark_end",
+    "placement_of",
+    "retain_until_done",
+    "state_of",
+]

@@ -1,0 +1,133 @@
+"""Locks that a signal handler, a finalizer or a callback can neither slip past nor deadlock on.
+
+No lock is re-entrant, so nothing sees what one guards half changed. gpuiso takes them in ORDER. A
+thread that asks for one out of order has therefore been interrupted, and may hold what the lock's
+holder is waiting for. It gets a short wait, and then an error.
+"""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock
+from libc.math cimport INFINITY
+
+from .core cimport gi_load, gi_now, gi_store
+from .interpreter cimport gi_forbid_new
+from .threads cimport refuse_reentry, this_thread
+
+# "call" is no lock, but the place of being inside a tenant: see ContextGuard.
+ORDER = (
+    "sandbox", "stream pool", "operation queue", "heap growth", "call", "closing", "resources",
+    "segments", "backlog", "stream")
+
+cdef dict RANKS = {name: rank for rank, name in enumerate(ORDER, 1)}
+cdef int CALL = RANKS["call"]
+cdef double SECONDS_OUT_OF_ORDER = 1
+cdef long long MICROSECONDS_BETWEEN_SIGNAL_CHECKS = 20000
+
+
+cdef PyThread_type_lock new_mutex() except NULL:
+    cdef PyThread_type_lock mutex = PyThread_allocate_lock()
+    if mutex == NULL:
+        raise MemoryError
+    return mutex
+
+
+cdef bint within_a_call() noexcept:
+    """Whether this thread holds something that a call inside a tenant may be waiting for."""
+    return this_thread().calls > 0 or this_thread().highest_rank > CALL
+
+
+@cython.final
+@cython.no_gc
+cdef class Lock:
+    """Python code must use it only by `with`, which Ctrl-C cannot leave holding it."""
+
+    def __cinit__(self, str name not None):
+        self.name, self.rank = name, RANKS[name]
+        self.mutex = new_mutex()
+
+    def __dealloc__(self):
+        if self.mutex != NULL:
+            PyThread_free_lock(self.mutex)
+
+    cdef bint in_order(self, gi_thread* thread) noexcept:
+        return self.rank > thread.highest_rank and (self.rank > CALL or thread.calls == 0)
+
+    cdef void note_holder(self) noexcept:
+        cdef gi_thread* thread = this_thread()
+        gi_store(&self.holder, thread.id)
+        self.outer_rank = thread.highest_rank
+        thread.highest_rank = max(self.rank, self.outer_rank)
+
+    cdef bint try_acquire(self) noexcept:
+        if not acquire_within(self.mutex, 0, False):
+            return False
+        self.note_holder()
+        return True
+
+    cdef int acquire(self) except -1:
+        cdef double deadline = INFINITY
+        cdef bint acquired
+        if self.try_acquire():
+            return 0
+        if not self.in_order(this_thread()):
+            deadline = 0 if self.held_here() else gi_now() + SECONDS_OUT_OF_ORDER
+        while gi_now() < deadline:
+            with nogil:
+                acquired = acquire_within(self.mutex, MICROSECONDS_BETWEEN_SIGNAL_CHECKS, False)
+            if acquired:
+                self.note_holder()
+                return 0
+            PyErr_CheckSignals()
+        raise refuse_reentry(f"the {self.name} lock")
+
+    cdef bint acquire_if_safe(self) except -1:
+        """For work that can be left to whoever has the lock. It waits only if that is safe."""
+        cdef gi_thread* thread = this_thread()
+        if thread.in_background or not self.in_order(thread):
+            return self.try_acquire()
+        self.acquire()
+        return True
+
+    cdef void release(self) noexcept:
+        this_thread().highest_rank = self.outer_rank
+        gi_store(&self.holder, 0)
+        PyThread_release_lock(self.mutex)
+
+    def held_here(self):
+        return gi_load(&self.holder) == this_thread().id
+
+    def may_wait(self):
+        """Whether this thread can wait for the lock's holder, at no risk to itself or to others."""
+        return self.in_order(this_thread()) and not this_thread().in_background
+
+    def if_free(self):
+        """A `with` block that never waits, and gives whether it got the lock."""
+        cdef Attempt attempt = Attempt.__new__(Attempt)
+        attempt.lock = self
+        return attempt
+
+    def __enter__(self):
+        self.acquire()
+
+    def __exit__(self, kind, error, traceback):
+        if gi_load(&self.holder) == this_thread().id:
+            self.release()
+
+
+@cython.final
+@cython.no_gc
+cdef class Attempt:
+    cdef Lock lock
+    cdef bint acquired
+
+    def __enter__(self):
+        self.acquired = self.lock.try_acquire()
+        return self.acquired
+
+    def __exit__(self, kind, error, traceback):
+        if self.acquired:
+            self.lock.release()
+
+
+gi_forbid_new(Attempt, "attempts come from Lock.if_free()")

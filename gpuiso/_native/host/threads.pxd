@@ -1,0 +1,15 @@
+from libc.stdint cimport uint64_t
+
+
+cdef extern from "binding/thread_state.h":
+    ctypedef struct gi_thread:
+        uint64_t id
+        int calls, highest_rank
+        bint in_background
+
+
+cdef gi_thread* this_thread() noexcept
+cdef double deadline_after(timeout) except? -1
+cdef int limit_background_wait(double waiting_since) except -1
+cdef int pause(double waiting_since) except -1
+cdef object refuse_reentry(str what)

@@ -1,0 +1,55 @@
+"""The calling thread's state, and the way that it waits."""
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY
+
+from .core cimport gi_add, gi_now, gi_pause, gi_word
+
+from gpuiso.errors import UnsupportedError
+
+
+cdef extern from "binding/thread_state.h":
+    gi_thread* gi_thread_storage()
+
+cdef double SECONDS_IN_BACKGROUND = 1
+cdef gi_word thread_ids
+
+
+cdef gi_thread* this_thread() noexcept:
+    cdef gi_thread* thread = gi_thread_storage()
+    if thread.id == 0:
+        thread.id = gi_add(&thread_ids, 1)
+    return thread
+
+
+cdef double deadline_after(timeout) except? -1:
+    if timeout is None:
+        return INFINITY
+    cdef double seconds = timeout
+    if not seconds >= 0:
+        raise ValueError(f"timeout must be None or at least 0 seconds, not {timeout!r}")
+    return gi_now() + seconds
+
+
+cdef int limit_background_wait(double waiting_since) except -1:
+    """gpuiso itself never waits there, but a finalizer may run on any thread."""
+    if this_thread().in_background and gi_now() > waiting_since + SECONDS_IN_BACKGROUND:
+        raise UnsupportedError(
+            "a finalizer cannot wait this long on gpuiso's own thread, which serves every tenant. "
+            "Dropping or closing an object needs no wait first.")
+    return 0
+
+
+cdef int pause(double waiting_since) except -1:
+    """One turn of a polled wait: it releases the GIL, and runs signal handlers."""
+    with nogil:
+        gi_pause(gi_now() - waiting_since)
+    limit_background_wait(waiting_since)
+    return PyErr_CheckSignals()
+
+
+cdef object refuse_reentry(str what):
+    return UnsupportedError(
+        f"this call would have to wait for {what}, but it comes from a signal handler, finalizer "
+        "or callback in the middle of another gpuiso call, and might wait for ever. Make it after "
+        "that call has ended, or from another thread.")

@@ -1,0 +1,1 @@
+cdef int defer(step, double delay) except -1

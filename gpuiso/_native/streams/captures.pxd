@@ -1,0 +1,34 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from ..device.context cimport TenantContext
+from .resources cimport Lease, Resources
+from .stream_state cimport StreamState
+
+
+@cython.final
+cdef class Capture:
+    cdef StreamState stream
+    cdef uint64_t thread_id
+    cdef bint capturing  # whether the driver is
+    cdef bint abandoned
+    # What the captured work uses, which its graph must keep.
+    cdef dict buffers  # handle -> Buffer
+    cdef set leases
+    cdef Py_ssize_t launches
+
+
+@cython.final
+cdef class Captures:
+    cdef TenantContext context
+    cdef Resources resources
+    cdef dict by_thread  # thread id -> the Capture that takes its work
+    cdef dict unfinished  # an ordered set of the captures that have a stream
+
+    cdef Capture current(self)
+    cdef int refuse(self, str action) except -1
+    cdef Capture begin(self)
+    cdef bint detach(self, Capture capture) except -1
+    cdef Lease end(self, Capture capture, bint instantiate)
+    cdef int abandon(self, Capture capture) except -1
+    cdef int close(self) except -1

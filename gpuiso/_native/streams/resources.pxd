@@ -1,0 +1,47 @@
+cimport cython
+
+from ..device.context cimport TenantContext
+from ..host.locks cimport Lock
+from .backlog cimport Backlog
+from .stream_set cimport StreamSet
+
+cdef enum ResourceKind:
+    MODULE
+    GRAPH
+    GRAPH_EXEC
+    PINNED_PAGES
+
+
+@cython.final
+cdef class Resource:
+    cdef ResourceKind kind
+    cdef void* handle
+    cdef object backing  # host memory that must stay mapped until the driver lets go of it
+
+
+@cython.final
+cdef class Lease:
+    cdef Resources resources
+    cdef Resource resource
+
+
+@cython.final
+cdef class Resources:
+    cdef TenantContext context
+    cdef StreamSet streams
+    cdef dict live  # an ordered set of Resource
+    cdef object dropped, dropped_graphs  # deques of Resource, which finalizers fill
+    cdef Backlog disposals  # lists of dropped Resource
+    cdef Backlog retained  # Python objects
+    cdef Lock lock  # held while disposals are released, so that each caller sees them gone
+
+    cdef Lease lease(self, ResourceKind kind, void* handle, backing)
+    cdef int retain(self, item, streams) except -1
+    cdef int clean_up_later(self) except -1
+    cdef bint is_waiting(self) except -1
+    cdef int sweep(self) except -1
+    cdef int release(self, Resource resource) except -1
+    cdef int release_each(self, list resources, retry) except -1
+    cdef int release_graphs(self) except -1
+    cdef int release_dropped(self) except -1
+    cdef int close(self) except -1

@@ -1,0 +1,162 @@
+"""What must outlive a tenant's queued work: driver objects, and Python objects that own memory.
+
+Finalizers only queue things here. The driver calls that follow are made under a context guard, by
+a later call of the tenant's or, failing that, by the worker.
+"""
+
+cimport cython
+
+from ..device.cuda cimport CUgraph, CUgraphExec, CUmodule, CUresult, gi_api
+from ..host.core cimport gi_gate_is_shut, gi_load
+from ..host.threads cimport this_thread
+from ..host.worker cimport defer
+from .backlog cimport drain
+
+from collections import deque
+
+from gpuiso.errors import ClosedError, DeviceFaultError
+
+# A busy tenant cleans up after itself, at moments that it chooses, and needs no other thread.
+cdef double SECONDS_BEFORE_THE_WORKER = 0.25
+
+cdef dict RELEASE_CALLS = {
+    MODULE: "cuModuleUnload",
+    GRAPH: "cuGraphDestroy",
+    GRAPH_EXEC: "cuGraphExecDestroy",
+    PINNED_PAGES: "cuMemHostUnregister",
+}
+
+
+@cython.final
+cdef class Resource:
+    """A driver object that queued work may need."""
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Lease:
+    """Keeps a Resource. It is released once the lease is gone and the work queued is done."""
+
+    def __dealloc__(self):
+        if self.resources is not None and self.resource in self.resources.live:
+            # The driver itself keeps a destroyed graph until its launches have finished.
+            if self.resource.kind in (GRAPH, GRAPH_EXEC):
+                self.resources.dropped_graphs.append(self.resource)
+            else:
+                self.resources.dropped.append(self.resource)
+            self.resources.clean_up_later()
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Resources:
+    def __cinit__(self, StreamSet streams not None):
+        self.context, self.streams = streams.context, streams
+        self.live, self.dropped, self.dropped_graphs = {}, deque(), deque()
+        self.disposals, self.retained = Backlog(), Backlog()
+        self.lock = Lock("resources")
+
+    cdef Lease lease(self, ResourceKind kind, void* handle, backing):
+        cdef Resource resource = Resource.__new__(Resource)
+        cdef Lease lease = Lease.__new__(Lease)
+        resource.kind, resource.handle, resource.backing = kind, handle, backing
+        self.live[resource] = None
+        lease.resources, lease.resource = self, resource
+        return lease
+
+    cdef int retain(self, item, streams) except -1:
+        """Keeps `item` until the work queued on `streams` is done."""
+        self.retained.add(item, streams)
+        return self.clean_up_later()
+
+    cdef int clean_up_later(self) except -1:
+        if gi_gate_is_shut(&self.context.gate) or gi_load(&self.context.driver.failure):
+            return 0  # Closing releases everything.
+        return defer(self._clean_up, SECONDS_BEFORE_THE_WORKER)
+
+    def _clean_up(self):
+        try:
+            with self.context.guard():
+                self.sweep()
+                self.release_dropped()
+                return not (self.dropped or self.dropped_graphs or self.is_waiting())
+        except (ClosedError, DeviceFaultError):
+            return True
+
+    cdef bint is_waiting(self) except -1:
+        return (
+            self.retained.has_markers() or self.disposals.has_markers()
+            or self.streams.is_draining())
+
+    cdef int sweep(self) except -1:
+        """Lets go of closed streams, and of what finished work held. It never waits for work."""
+        self.streams.sweep()
+        if not self.retained.is_empty():
+            self.retained.collect([])
+        if self.dropped:
+            self.disposals.add(drain(self.dropped), list(self.streams.members))
+        self.disposals.mark()
+        if self.is_waiting() and not this_thread().in_background:
+            self.clean_up_later()
+        return 0
+
+    cdef int release(self, Resource resource) except -1:
+        cdef gi_api* api = self.context.api
+        cdef CUresult status
+        with nogil:
+            if resource.kind == MODULE:
+                status = api.cuModuleUnload(<CUmodule>resource.handle)
+            elif resource.kind == GRAPH:
+                status = api.cuGraphDestroy(<CUgraph>resource.handle)
+            elif resource.kind == GRAPH_EXEC:
+                status = api.cuGraphExecDestroy(<CUgraphExec>resource.handle)
+            else:
+                status = api.cuMemHostUnregister(resource.handle)
+        self.context.check_cleanup(status, RELEASE_CALLS[resource.kind])
+        del self.live[resource]
+        resource.backing = None
+        return 0
+
+    cdef int release_each(self, list resources, retry) except -1:
+        """Those that a failure leaves go on the deque `retry`."""
+        try:
+            while resources:
+                self.release(resources[-1])
+                resources.pop()
+        finally:
+            retry.extend(resources)
+        return 0
+
+    cdef int release_graphs(self) except -1:
+        return self.release_each(drain(self.dropped_graphs), self.dropped_graphs)
+
+    cdef int release_dropped(self) except -1:
+        """After a sweep, releases the driver objects that nothing needs any more.
+
+        The driver may stall on other tenants' work to do so. That keeps this out of launches,
+        allocations and waits with a deadline.
+        """
+        cdef list ready = []
+        if not self.lock.acquire_if_safe():
+            return 0
+        try:
+            if self.dropped_graphs:
+                self.release_graphs()
+            try:
+                self.disposals.collect(ready)
+            finally:
+                if ready:
+                    self.release_each([each for batch in ready for each in batch], self.dropped)
+        finally:
+            self.lock.release()
+        return 0
+
+    cdef int close(self) except -1:
+        """Releases everything. All work must have finished."""
+        self.retained.close()
+        self.disposals.close()
+        for resource in reversed(list(self.live)):
+            self.release(resource)
+        self.dropped.clear()
+        self.dropped_graphs.clear()
+        return 0

@@ -1,0 +1,52 @@
+cimport cython
+
+from ..device.context cimport ContextGuard, TenantContext
+from ..device.registry cimport KernelTable
+from ..host.core cimport gi_word
+from ..host.locks cimport Lock
+from ..memory.heap cimport Heap
+from ..streams.captures cimport Captures
+from ..streams.resources cimport Resources
+from ..streams.stream_set cimport StreamSet
+from ..streams.stream_state cimport StreamState
+from ..streams.throttle cimport Throttle
+
+# The steps of closing, in their order.
+cdef enum Stage:
+    AWAITING_WORK
+    RELEASING_MEMORY
+    RELEASING_STREAMS
+    RELEASING_CONTEXT
+    CLOSED
+
+cdef enum Progress:
+    FINISHED
+    BEHIND_WORK  # on the device
+    BEHIND_CALLS  # on the host
+    FAILED
+
+
+@cython.final
+cdef class TenantState:
+    cdef readonly TenantContext context
+    # Nonzero while work needs more than the plain path: one for a throttle, and for each capture.
+    cdef gi_word hook_count
+    cdef StreamState home  # streams.home, within the launch's reach
+    cdef Heap heap  # None until it is open
+    cdef gi_word buffer_count
+    cdef dict kept  # handle -> Buffer, after to_handle()
+    cdef dict borrowed  # handle -> whatever owns the memory of an adopted buffer or a symbol
+    cdef StreamSet streams
+    cdef Resources resources
+    cdef Captures captures
+    cdef Throttle throttle  # None without max_in_flight
+    cdef readonly KernelTable kernels
+    cdef readonly object options
+    cdef object roster  # a weak reference, so that no tenant can reach another
+    cdef Lock closing_lock  # guards `stage`; nobody waits for it
+    cdef Stage stage
+
+    cdef ContextGuard guard(self, str action)
+    cdef Progress advance_closing(self) except FAILED
+    cdef bint release_parts(self) except -1
+    cdef int end_export(self, key) except -1

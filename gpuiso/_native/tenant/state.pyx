@@ -1,0 +1,228 @@
+"""A tenant's parts, and the order in which they open and close."""
+
+cimport cython
+from cpython.dict cimport PyDict_Next
+from cpython.object cimport PyObject, PyTypeObject, traverseproc, visitproc
+
+from ..device.context cimport CLOSING
+from ..device.driver cimport Device
+from ..host.core cimport gi_add, gi_gate_is_drained, gi_gate_shut, gi_load, gi_now
+from ..host.interpreter cimport reference_count
+from ..host.locks cimport within_a_call
+from ..host.threads cimport deadline_after, pause, this_thread
+from ..host.worker cimport defer
+from ..memory.heap cimport Budget
+from ..streams.events cimport EventPool
+from ..streams.stream_state cimport new_stream_state
+from .roster cimport Roster
+
+from weakref import ref
+
+from gpuiso._base import log
+from gpuiso._base.options import check_priority
+from gpuiso._base.types import IsolationKind, TenantStats
+from gpuiso.errors import GpuIsoError, UnsupportedError
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class TenantState:
+    """Buffers, kernels and streams hold this, never the Tenant, and its parts do not hold it.
+
+    So if a tenant is never closed, this is finalized once nothing of the tenant's is left in use,
+    and has the worker close it.
+    """
+
+    def __cinit__(self, Device device not None, Roster roster not None, options):
+        self.options, self.roster = options, ref(roster)
+        self.stage = CLOSED  # Until open(), there is nothing to close.
+        self.closing_lock = Lock("closing")
+        self.kept, self.borrowed = {}, {}
+        self.context = TenantContext(device, options.name)
+        self.streams = StreamSet(self.context)
+        self.resources = Resources(self.streams)
+        self.captures = Captures(self.resources)
+        self.kernels = KernelTable(self.context, options.max_kernels)
+        if options.max_in_flight is not None:
+            self.throttle = Throttle(self.context, options.max_in_flight)
+            gi_add(&self.hook_count, 1)
+
+    def open(self, Budget budget not None):
+        """Makes the context, the stream and the heap. If it raises, call close()."""
+        options = self.options
+        self.stage = AWAITING_WORK
+        if options.isolation is IsolationKind.CONTEXT_ISOLATED:
+            self.context.open_own(options.sm_count)
+        else:
+            self.context.open_primary(options.sm_count)
+        priority = None if options.isolation is IsolationKind.SHARED else self.driver_priority(None)
+        with self.context.guard():
+            self.streams.open(priority)
+            self.home = self.streams.home
+            self.heap = Heap(self.home, budget, options.memory_limit, options.reserve)
+            self.heap.reserve()
+
+    cdef ContextGuard guard(self, str action):
+        """A context guard, for an action that a capture cannot record."""
+        self.captures.refuse(action)
+        return self.context.guard()
+
+    def driver_priority(self, priority):
+        """Checks a `priority=` argument, and returns the driver's integer."""
+        return self.context.driver_priority(
+            self.options.priority if priority is None else check_priority(priority))
+
+    def synchronize(self, timeout):
+        cdef double deadline = deadline_after(timeout)
+        with self.guard("wait for its streams"):
+            self.streams.synchronize(deadline)
+            self.resources.sweep()
+            if timeout is None:
+                self.resources.release_dropped()
+
+    def trim(self):
+        cdef bint locked = self.heap.growth_lock.acquire_if_safe()
+        try:
+            with self.guard("trim its cache"):
+                self.heap.trim()
+                self.resources.sweep()
+                self.resources.release_dropped()
+        finally:
+            if locked:
+                self.heap.growth_lock.release()
+
+    def stats(self):
+        return TenantStats(
+            *self.heap.usage(), 0 if self.heap.closed else gi_load(&self.buffer_count),
+            len(self.kernels.kernels), gi_load(&self.context.launch_count),
+            gi_load(&self.context.rejection_count))
+
+    def close(self):
+        """Admits no more calls, and finishes closing if this thread may wait for that."""
+        cdef double start = gi_now()
+        cdef Progress progress
+        if self.context.driver.forked:
+            return
+        gi_gate_shut(&self.context.gate)
+        if this_thread().in_background:
+            defer(self._close_in_background, 0)
+            return
+        try:
+            while (progress := self.advance_closing()) != FINISHED:
+                if progress == BEHIND_CALLS and within_a_call():
+                    self.context.after_call = self.close
+                    self.context.after_call_thread = this_thread().id
+                    defer(self._close_in_background, 0)
+                    return
+                pause(start)
+        except GpuIsoError:
+            raise
+        except BaseException:  # An interrupt, after which nobody may call again.
+            defer(self._close_in_background, 0)
+            raise
+
+    def __del__(self):
+        if self.stage != CLOSED and self.context is not None and not self.context.driver.forked:
+            defer(self._close_in_background, 0)
+
+    def _close_in_background(self):
+        if gi_gate_shut(&self.context.gate):
+            log.info("closing %s, which was dropped while open", self.context.who)
+        try:
+            return self.advance_closing() == FINISHED
+        except UnsupportedError:  # Another library is capturing a stream that it must wait for.
+            return False
+
+    cdef Progress advance_closing(self) except FAILED:
+        """Closes as far as it can without waiting. Any thread may take the next step."""
+        cdef TenantContext context = self.context
+        cdef Roster roster
+        if self.stage == CLOSED:
+            return FINISHED
+        if not gi_gate_is_drained(&context.gate) or not self.closing_lock.try_acquire():
+            return BEHIND_CALLS
+        try:
+            if self.stage == CLOSED:
+                return FINISHED
+            if self.stage < RELEASING_CONTEXT and context.ref.handle != NULL:
+                with context.guard(CLOSING):
+                    if not self.release_parts():
+                        return BEHIND_WORK
+            context.close()
+            roster = self.roster()
+            if roster is not None:
+                roster.remove(context)
+            self.stage = CLOSED
+        finally:
+            self.closing_lock.release()
+        if self.heap is not None:
+            if self.heap.has_unexported():  # An export ended while this was under way.
+                defer(self._release_orphans, 0)
+            log.info(
+                "closed %s (id %d) after %d launches", context.who, context.owner,
+                gi_load(&context.launch_count))
+        return FINISHED
+
+    cdef bint release_parts(self) except -1:
+        """False if the device has work to finish first."""
+        if self.stage == AWAITING_WORK:
+            self.captures.close()
+            if not self.streams.finish():
+                return False
+            self.stage = RELEASING_MEMORY
+        if self.stage == RELEASING_MEMORY:
+            self.kernels.close()
+            self.kept.clear()
+            self.borrowed.clear()
+            if self.heap is not None and not self.heap.close():
+                return False
+            self.stage = RELEASING_STREAMS
+        self.resources.close()
+        self.streams.close()
+        self.stage = RELEASING_CONTEXT
+        return True
+
+    cdef int end_export(self, key) except -1:
+        del self.heap.exports[key]
+        if self.stage == CLOSED and not self.context.driver.forked:
+            defer(self._release_orphans, 0)
+        return 0
+
+    def _release_orphans(self):
+        """Gives back the segments that DLPack consumers kept beyond the tenant's closing."""
+        cdef Heap heap = self.heap
+        with self.context.guard(CLOSING):
+            if heap.stream.sealed:
+                # The tenant's streams and events are gone. The default stream, which also waits
+                # for consumers' blocking streams, does the zeroing.
+                heap.stream = new_stream_state(EventPool(self.context), NULL, 0, False)
+            try:
+                if not heap.release_unexported():
+                    return False
+            except UnsupportedError:  # Another library is capturing.
+                return False
+            heap.stream.destroy()
+            heap.stream.events.close()
+        return True
+
+
+# Buffers stay out of the collector's sight, which makes them cheaper. So it cannot see the cycle
+# through a kept one, and would never find the tenant dropped. A kept buffer that nothing else holds
+# is a part of this object, and its reference back is reported here.
+cdef traverseproc traverse_as_cython_does = (<PyTypeObject*>TenantState).tp_traverse
+
+
+cdef int traverse_with_kept(PyObject* state, visitproc visit, void* argument) except -1:
+    cdef PyObject* kept = <PyObject*>(<TenantState>state).kept
+    cdef PyObject* buffer
+    cdef Py_ssize_t position = 0
+    cdef int result = traverse_as_cython_does(state, visit, argument)
+    if kept == NULL or kept == <PyObject*>None:
+        return result
+    while result == 0 and PyDict_Next(<dict>kept, &position, NULL, &buffer):
+        if reference_count(buffer) == 1:
+            result = visit(state, argument)
+    return result
+
+
+(<PyTypeObject*>TenantState).tp_traverse = <traverseproc>traverse_with_kept

@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class Claim:
+    def __enter__(self) -> Claim: ...
+    def __exit__(self, kind: object, error: object, traceback: object) -> None: ...

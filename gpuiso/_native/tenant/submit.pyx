@@ -1,0 +1,128 @@
+"""The slower half of the submit path: stream order, captures, back-pressure and waits."""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY
+
+from ..host.interpreter cimport gi_forbid_new
+from ..streams.captures cimport Capture
+
+
+cdef Claim claimed(TenantState tenant, StreamState stream, PyObject** buffers, Py_ssize_t count):
+    cdef Claim result = Claim.__new__(Claim)
+    result.tenant, result.stream, result.buffers, result.count = tenant, stream, buffers, count
+    result.guard = tenant.context.guard()
+    return result
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(4)
+cdef class Claim:
+    """A `with` block that holds a claim under a context guard, so that Python may run in it."""
+
+    def __enter__(self):
+        self.guard.begin()
+        try:
+            self.unordered = claim(self.tenant, self.stream, self.buffers, self.count)
+        except BaseException:
+            self.guard.end()
+            raise
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        release(self.tenant, self.stream, self.buffers, self.count)
+        self.guard.end()
+
+
+cdef int submit_with_hooks(
+    TenantState tenant, StreamState stream, Enqueue enqueue, Work work
+) except -1:
+    cdef Claim held
+    cdef Capture capture
+    with claimed(tenant, stream, work.buffers, work.buffer_count) as held:
+        capture = tenant.captures.current()
+        if capture is not None and gi_gate_enter(&capture.stream.gate):
+            try:
+                return record(tenant, capture, enqueue, &work)
+            finally:
+                gi_gate_leave(&capture.stream.gate)
+        if held.unordered:
+            order_after_origins(stream, &work)
+        if work.flags & (AFTER_USERS | BLOCKING):
+            order_after_users(stream, &work)
+        run(tenant, stream, enqueue, &work)
+    return 0
+
+
+cdef int record(TenantState tenant, Capture capture, Enqueue enqueue, Work* work) except -1:
+    """Captured work does not run, so it waits for nothing. Its graph keeps what it uses."""
+    cdef Py_ssize_t steps = work.steps, i
+    cdef CUresult status
+    for i in range(work.buffer_count):
+        capture.buffers[(<Allocation>work.buffers[i]).key] = (<Allocation>work.buffers[i]).root()
+    if work.needs != NULL:
+        capture.leases.add(<object>work.needs)
+    status = enqueue_steps(&tenant.context.ref, capture.stream.handle, enqueue, work, &steps)
+    capture.launches += steps * work.launches_per_step
+    return tenant.context.check(status, <str>work.action)
+
+
+cdef int order_after_origins(StreamState stream, Work* work) except -1:
+    """On a buffer's first use on a stream, makes that stream wait for the buffer's origin."""
+    cdef Allocation buffer
+    cdef list followed = []
+    cdef Py_ssize_t i
+    for i in range(work.buffer_count):
+        buffer = <Allocation>work.buffers[i]
+        if buffer.origin is stream:
+            continue
+        if stream not in (buffer.root().other_streams or ()):
+            if buffer.origin not in followed:
+                stream.follow(buffer.origin)
+                followed.append(buffer.origin)
+            buffer.note_user(stream)
+        buffer.ordered_stream_id = stream.id
+    return 0
+
+
+cdef int order_after_users(StreamState stream, Work* work) except -1:
+    cdef StreamState user
+    cdef Py_ssize_t i
+    for i in range(work.buffer_count):
+        for user in (<Allocation>work.buffers[i]).users():
+            if work.flags & BLOCKING:
+                user.wait(INFINITY)  # Here, where Ctrl-C is answered, and not inside the driver.
+            else:
+                stream.follow(user)
+    return 0
+
+
+cdef int run(TenantState tenant, StreamState stream, Enqueue enqueue, Work* work) except -1:
+    cdef bint throttled = work.flags & THROTTLED and tenant.throttle is not None
+    cdef bint one_by_one = throttled or work.flags & HOST_MEMORY
+    cdef bint admitted, finished = False
+    cdef Py_ssize_t left = work.steps, steps
+    cdef CUresult status
+    try:
+        while left:
+            steps = 1 if one_by_one else left
+            admitted = throttled and tenant.throttle.admit(stream)
+            status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, &steps)
+            gi_add(&tenant.context.launch_count, steps * work.launches_per_step)
+            if admitted:
+                tenant.throttle.follow(stream)
+            tenant.context.check(status, <str>work.action)
+            left -= steps
+            if left:
+                PyErr_CheckSignals()
+        if work.flags & BLOCKING:
+            stream.synchronize(INFINITY)
+            finished = True
+    finally:
+        if work.flags & HOST_MEMORY and not finished:
+            tenant.resources.retain(<object>work.needs, (stream,))
+    return tenant.resources.sweep() if work.flags & HOST_MEMORY else 0
+
+
+gi_forbid_new(Claim, "claims come from claimed()")
