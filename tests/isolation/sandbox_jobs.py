@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
+import numpy as np
 from support.kernels import PROBES, REPORTING
 
 
@@ -62,3 +64,18 @@ def start_a_child_and_die(tenant, report):
 def hang_with_the_gil(tenant):
     subprocess.run(["echo", str(os.getpid())], stdout=sys.stdout)
     ctypes.PyDLL(None).pause()
+
+
+def read_back_late(tenant, fail):
+    """Ends while its pinned array has yet to be written."""
+    host, seven = tenant.pinned((), "u4"), tenant.to_device(np.uint32(7))
+    launch_and_leave(tenant, "spin", 200)
+    seven.copy_to(host, blocking=False)
+    if fail:
+        raise ValueError(host)
+    return host
+
+
+def wait_for(tenant, path):
+    while not path.exists():
+        time.sleep(0.001)
