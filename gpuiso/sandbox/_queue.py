@@ -28,7 +28,8 @@ class _Completion:
             sleeper.put(None)
 
     def wait(self) -> None:
-        self._sleepers.append(sleeper := SimpleQueue())
+        sleeper: SimpleQueue[None] = SimpleQueue()
+        self._sleepers.append(sleeper)
         if not self.done:
             sleeper.get()
 

@@ -99,7 +99,7 @@ def intrude(emulator, name, options, source, intruder, due, hold=False):
         for buffer in filled:
             if not (tenant.closed and buffer.owner == tenant.id):
                 assert buffer[:1].to_numpy() == 7
-        buffer = error = injection.error = None
+        buffer = error = injection.error = injection.result = None
         filled.clear(), scribble.free(), scene.manager.close()
 
         for other in runtime.tenants():  # An interrupt can come between two calls of an operation.

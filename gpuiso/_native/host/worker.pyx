@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.pythread cimport PyThread_free_lock, PyThread_release_lock, PyThread_type_lock
+from cpython.ref cimport Py_INCREF
 from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
@@ -59,6 +60,8 @@ cdef class Worker:
         self.bell = new_mutex()
         self.running = self.stepping = False
         self.rung = True
+        if self.jobs:
+            Py_INCREF(self.jobs)  # Dropping the parent's could run finalizers.
         self.jobs = {}
 
     cpdef submit(self, step, double delay=0):
