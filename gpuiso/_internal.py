@@ -3,6 +3,7 @@
 from gpuiso._native.buffers.buffer import Allocator, state_of
 from gpuiso._native.device.discovery import driver_choice, emulator_path, find_driver
 from gpuiso._native.host.locks import Lock
+from gpuiso._native.host.threads import in_background
 from gpuiso._native.host.worker import Worker, deferred
 from gpuiso._native.launch.launcher import launch_on, placement_of
 from gpuiso._native.streams.events import Marker
@@ -18,6 +19,7 @@ __all__ = [
     "driver_choice",
     "emulator_path",
     "find_driver",
+    "in_background",
     "launch_on",
     "mark_end",
     "placement_of",

@@ -10,12 +10,11 @@ import select
 import signal
 import subprocess
 import sys
-import threading
 import time
 from multiprocessing.connection import Pipe
 from typing import Any
 
-from gpuiso._internal import Worker
+from gpuiso._internal import Lock, Worker, deferred
 from gpuiso.errors import WorkerCrashedError
 from gpuiso.sandbox._messages import Kind, pack_error
 
@@ -40,14 +39,13 @@ class WorkerProcess:
     and imports the parent's script, which may open the driver, before it could be changed.
     """
 
-    def __init__(self, environment: dict[str, str]) -> None:
+    def __init__(self, environment: dict[str, str], pid_lock: Lock) -> None:
         self._parent = os.getpid()
         self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
         self._failure: Exception | None = None
         self._undelivered = self._killed = False
-        # Keeps the pid from being reaped while it is signalled. Signalling twice is harmless.
-        self._lock = threading.RLock()
+        self._lock = pid_lock  # keeps the pid from being reaped while it is signalled
         self._thread = Worker(background=True)
         self._connection, self._theirs = Pipe()
         self._readable = select.poll()
@@ -117,13 +115,15 @@ class WorkerProcess:
         name = getattr(number, "name", f"signal {number}")
         return WorkerCrashedError(f"the sandbox's worker was killed by {name} {doing}", number)
 
-    def kill(self) -> None:
+    def kill(self) -> bool:
         """Kills it and whatever it started. A forked child leaves its parent's worker alone."""
         if os.getpid() == self._parent:
             self._killed = True  # For one that has yet to be spawned.
-            with self._lock, contextlib.suppress(ProcessLookupError):
+            lock = contextlib.nullcontext() if self._lock.held_here() else self._lock
+            with lock, contextlib.suppress(ProcessLookupError):
                 if self._process is not None and self._process.returncode is None:
                     os.killpg(self._process.pid, signal.SIGKILL)
+        return True
 
     def stop(self, *, gently: bool = False) -> None:
         """Ends it and waits. `gently` gives it a moment to exit by itself."""
@@ -136,5 +136,7 @@ class WorkerProcess:
         self._thread.wait()
 
     def abandon(self) -> None:
-        """For a finalizer, which may neither wait nor lock: the idle worker exits by itself."""
+        """For a finalizer, which may neither wait nor lock."""
         self._connection.close()
+        with contextlib.suppress(RuntimeError):  # No thread can be started.
+            deferred.submit(self.kill, _SECONDS_TO_EXIT)  # A job's thread may keep it from exiting.

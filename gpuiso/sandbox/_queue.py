@@ -2,36 +2,53 @@
 
 from __future__ import annotations
 
+import concurrent.futures
+import contextlib
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from queue import SimpleQueue
+from operator import attrgetter
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
-from gpuiso._internal import Lock, Worker
+from gpuiso._base import log
+from gpuiso._internal import Lock, Worker, in_background
 from gpuiso.errors import UnsupportedError
 
 _Result = TypeVar("_Result")
 
+_SECONDS_BETWEEN_LOOKS = 0.005
+_callbacks = threading.local()  # `queue` is the one whose callbacks this thread is running
 
-class _Completion:
-    """Whether a future is done. Ctrl-C within one of its own methods can leave it locked."""
+
+class _Completion(threading.Condition):
+    """A future's lock, and whether it is done. Ctrl-C can leave a plain Condition locked."""
+
+    # No Python frame lies between these and the lock.
+    __enter__ = property(attrgetter("_lock.__enter__"))
+    __exit__ = property(attrgetter("_lock.__exit__"))
+    held_here = property(attrgetter("_lock._is_owned"))
 
     def __init__(self) -> None:
+        super().__init__()
         self.done = False
         self._sleepers: list[SimpleQueue[None]] = []
 
     def announce(self, future: object) -> None:
         self.done = True
-        for sleeper in self._sleepers:
+        for sleeper in self._sleepers.copy():
             sleeper.put(None)
 
-    def wait(self) -> None:
+    def sleep(self, timeout: float | None) -> None:
         sleeper: SimpleQueue[None] = SimpleQueue()
         self._sleepers.append(sleeper)
         if not self.done:
-            sleeper.get()
+            with contextlib.suppress(Empty):
+                sleeper.get(timeout=timeout)
+        self._sleepers.remove(sleeper)
 
 
 class _Entry(NamedTuple):
@@ -40,26 +57,32 @@ class _Entry(NamedTuple):
     completion: _Completion
 
 
+def refuse_in_background() -> None:
+    if in_background():
+        raise UnsupportedError(
+            "a finalizer cannot wait for a sandbox's job on gpuiso's own thread, which serves "
+            "every tenant. Use submit()."
+        )
+
+
 class JobQueue:
     """Runs jobs in order on one thread, which also runs their futures' callbacks.
 
-    A callback that waits for a later job would wait for its own thread, so it runs that job itself.
+    A callback that waits keeps that thread from the later jobs, so it runs them itself.
     """
 
-    def __init__(self, turn: Lock) -> None:
-        self._turn = turn
+    def __init__(self, *locks: Lock) -> None:
+        self._locks = locks  # that a job needs
         self._thread = Worker()
         self._waiting: deque[_Entry] = deque()
         self._taken: _Completion | None = None  # of the last job to leave the queue
-        self._in_callbacks = False  # Elsewhere on the thread, a finalizer may be mid-job.
 
     def __bool__(self) -> bool:
         return bool(self._unfinished())
 
     def submit(self, job: Callable[[], _Result]) -> Future[_Result]:
         completion = _Completion()
-        future: Future[_Result] = _JobFuture(lambda: self._make_way_for(completion))
-        future.add_done_callback(completion.announce)
+        future: Future[_Result] = _JobFuture(completion, self._wait_for)
         try:
             self._waiting.append(_Entry(job, future, completion))
             self._thread.submit(self._work_off)
@@ -72,26 +95,35 @@ class JobQueue:
         """Waits for the jobs submitted so far."""
         if self._waiting or self._taken:
             for completion in self._unfinished():
-                self._make_way_for(completion)
-                completion.wait()
+                self._wait_for(completion)
 
-    def _make_way_for(self, completion: _Completion) -> None:
-        """Sees to it that the calling thread can wait for a job, or raises."""
-        if self._thread.is_this_thread():
-            while self._in_callbacks and self._waiting and not completion.done:
-                self._run_next()
+    def _wait_for(self, completion: _Completion) -> None:
         if completion.done:
             return
-        if self._thread.is_this_thread() or self._turn.held_here():
+        own: JobQueue | None = getattr(_callbacks, "queue", None)
+        refuse_in_background()
+        if sys.is_finalizing():
+            raise UnsupportedError("a sandbox's job cannot finish, since Python is exiting")
+        locks: list[Lock | _Completion] = [*self._locks, *self._completions()]
+        mid_job = self._thread.is_this_thread() and own is not self
+        if mid_job or any(lock.held_here() for lock in locks):
             raise UnsupportedError(
                 "a signal handler or finalizer cannot wait for a sandbox's job in the middle of "
-                "another. Use submit(), and wait afterwards."
+                "another call. Use submit(), and wait afterwards."
             )
         self._thread.submit(self._work_off)  # The interrupted call may be the job's submit().
+        while not completion.done:
+            if own is not None and own._waiting:
+                own._run_next()
+            else:
+                completion.sleep(None if own is None else _SECONDS_BETWEEN_LOOKS)
+
+    def _completions(self) -> list[_Completion]:
+        waiting = [entry.completion for entry in self._waiting.copy()]
+        return [each for each in (self._taken, *waiting) if each]
 
     def _unfinished(self) -> list[_Completion]:
-        waiting = [entry.completion for entry in self._waiting.copy()]
-        return [each for each in (self._taken, *waiting) if each and not each.done]
+        return [each for each in self._completions() if not each.done]
 
     def _work_off(self) -> bool:
         while self._waiting:
@@ -100,16 +132,18 @@ class JobQueue:
         return True
 
     def _run_next(self) -> None:
-        outer, self._in_callbacks = self._in_callbacks, False
+        outer, _callbacks.queue = getattr(_callbacks, "queue", None), None
         job, future, self._taken = self._waiting[0]  # Before it leaves, so that wait() sees it.
         del self._waiting[0]
         try:
             if future.set_running_or_notify_cancel():
                 settle = _outcome_of(job, future)
-                self._in_callbacks = True
+                _callbacks.queue = self
                 settle()
+        except BaseException:  # Future itself logs the rest, but not SystemExit.
+            log.exception("a callback of a sandbox's job failed")
         finally:
-            self._in_callbacks = outer
+            _callbacks.queue = outer
 
 
 def _outcome_of(job: Callable[[], _Result], future: Future[_Result]) -> Callable[[], None]:
@@ -121,16 +155,28 @@ def _outcome_of(job: Callable[[], _Result], future: Future[_Result]) -> Callable
 
 
 class _JobFuture(Future[_Result]):
-    def __init__(self, before_waiting: Callable[[], None]) -> None:
+    """It never calls Condition.wait, which is no safer from Ctrl-C than entering one."""
+
+    def __init__(self, completion: _Completion, wait_for: Callable[[_Completion], None]) -> None:
         super().__init__()
-        self._before_waiting = before_waiting
+        self._condition = self._completion = completion
+        self._wait_for = wait_for
+        self.add_done_callback(completion.announce)
 
     def result(self, timeout: float | None = None) -> _Result:
-        if timeout is None:
-            self._before_waiting()
-        return super().result(timeout)
+        self._wait(timeout)
+        return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._wait(timeout)
+        return super().exception()
+
+    def _wait(self, timeout: float | None) -> None:
+        if self.done():
+            return
         if timeout is None:
-            self._before_waiting()
-        return super().exception(timeout)
+            self._wait_for(self._completion)
+        else:
+            self._completion.sleep(max(timeout, 0))
+            if not self.done():
+                raise concurrent.futures.TimeoutError

@@ -25,7 +25,7 @@ from gpuiso.sandbox._messages import (
     unpack_error,
 )
 from gpuiso.sandbox._process import WorkerProcess, import_path
-from gpuiso.sandbox._queue import JobQueue
+from gpuiso.sandbox._queue import JobQueue, refuse_in_background
 
 _Result = TypeVar("_Result")
 
@@ -60,10 +60,11 @@ class Sandbox:
         self._pid = os.getpid()
         self._closed = False
         self._turn = Lock("sandbox")  # held for the length of a job
+        self._pid_lock = Lock("worker process")
         self._busy = False
         self._between_jobs = False  # whether the worker is known to be waiting for one
         self._known_path: list[str] = []
-        self._queue = JobQueue(self._turn)
+        self._queue = JobQueue(self._turn, self._pid_lock)
         try:
             messages = self._start()
             self._between_jobs = True
@@ -81,6 +82,7 @@ class Sandbox:
         """
         job = pack_job(fn, args, timeout)
         self._check_open()
+        refuse_in_background()
         self._queue.wait()
         return cast("_Result", self._run(job))
 
@@ -177,7 +179,7 @@ class Sandbox:
 
     def _start(self) -> list[str]:
         """Returns the worker's warnings."""
-        process = self._process = WorkerProcess(self._environment)
+        process = self._process = WorkerProcess(self._environment, self._pid_lock)
         self._check_open()
         process.start()
         process.send(self._setup)

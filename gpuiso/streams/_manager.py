@@ -17,7 +17,7 @@ from gpuiso._internal import (
     retain_until_done,
     state_of,
 )
-from gpuiso.errors import ClosedError, InvalidHandleError, StreamFullError
+from gpuiso.errors import ClosedError, InvalidHandleError, StreamFullError, UnsupportedError
 from gpuiso.streams._operations import CudaOperation, submit
 
 _ids = itertools.count(1)  # One series, so that no manager takes another's id for its own.
@@ -64,7 +64,10 @@ class _Queue:
         with self.lock.if_free() as free:
             if not free:  # An operation is still on its way in.
                 return False
-            self.end = self.end or mark_end(self.stream)
+            try:
+                self.end = self.end or mark_end(self.stream)
+            except (ClosedError, UnsupportedError):  # It cannot be asked now.
+                return False
             if self.end and not self.end.poll():
                 return False
             self.operations.clear()

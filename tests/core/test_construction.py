@@ -4,7 +4,7 @@ import pickle
 from pathlib import Path
 
 import pytest
-from support.injection import Injection, at_each_point
+from support.injection import Injection, at_each_point, can_run_in_compiled_code
 from support.scripts import run_quietly
 
 import gpuiso
@@ -70,7 +70,7 @@ def test_a_finalizer_may_leave_a_capture_in_the_middle_of_a_call(emulator, tenan
         assert counter.to_numpy() == 0
         return injection
 
-    assert at_each_point("finalizer", case)
+    assert at_each_point("finalizer", case) or not can_run_in_compiled_code("finalizer")
 
 
 @pytest.mark.no_gpu

@@ -1,6 +1,9 @@
 """Callbacks and signal handlers that use a sandbox, and results that the GPU has yet to write."""
 
 import contextlib
+import sys
+import threading
+from concurrent.futures import wait
 
 import pytest
 import sandbox_jobs as jobs
@@ -10,6 +13,7 @@ from support.scripts import is_running
 from support.threads import PATIENCE, until
 
 from gpuiso import ClosedError, Sandbox, UnsupportedError
+from gpuiso._internal import deferred
 
 DRIVER = "cuda" if ON_HARDWARE else "emulator"
 
@@ -89,3 +93,69 @@ def test_a_handler_may_close_the_sandbox_during_a_job(sandbox, tmp_path):
     injection = Injection("signal", lambda point: point[0][2] == "receive", sandbox.close)
     assert isinstance(injection.run(sandbox.run, jobs.wait_for, tmp_path / "never"), ClosedError)
     assert injection.error is None and not is_running(worker)
+
+
+def interrupted_waits(sandbox, action):
+    """Breaks into a future's methods, the standard library's frames included."""
+
+    def case(due):
+        future = sandbox.submit(jobs.evaluate, "__import__('time').sleep(0.005) or 1")
+        injection = Injection("signal", due, action, also_in=("threading.py", "futures/_base.py"))
+        error = injection.run(future.result)
+        assert isinstance(error, (KeyboardInterrupt, type(None)))
+        assert isinstance(injection.error, (UnsupportedError, type(None)))
+        assert wait([future], PATIENCE).done and future.result() == 1
+        return injection
+
+    return at_each_point("signal", case)
+
+
+def test_ctrl_c_in_a_futures_method_holds_up_no_job(sandbox):
+    assert interrupted_waits(sandbox, interrupt) > 5
+
+
+def test_a_handler_in_a_futures_method_does_not_deadlock(sandbox):
+    assert interrupted_waits(sandbox, lambda: sandbox.run(jobs.pid)) > 5
+
+
+def test_two_sandboxes_callbacks_may_wait_for_each_others_jobs(sandbox, tmp_path):
+    def callback(other):
+        both_inside.wait()
+        seen.append(other.submit(jobs.evaluate, "1").result())
+
+    seen, go, both_inside = [], tmp_path / "go", threading.Barrier(2)
+    with contextlib.closing(Sandbox(driver=DRIVER)) as second:
+        sandbox.submit(jobs.wait_for, go).add_done_callback(lambda _: callback(second))
+        second.submit(jobs.wait_for, go).add_done_callback(lambda _: callback(sandbox))
+        go.touch()
+        until(lambda: seen == [1, 1])
+
+
+def test_callbacks_that_exit_hold_up_no_job(sandbox, tmp_path, caplog):
+    for _ in range(5):
+        sandbox.submit(jobs.wait_for, tmp_path / "go").add_done_callback(sys.exit)
+    last = sandbox.submit(jobs.evaluate, "1")
+    (tmp_path / "go").touch()
+    assert last.result(PATIENCE) == 1
+    assert caplog.text.count("a callback of a sandbox's job failed") == 5
+
+
+def test_a_finalizer_on_the_worker_cannot_wait_for_a_job(sandbox, tmp_path):
+    def step():
+        for call in (lambda: sandbox.run(jobs.pid), future.result):
+            with pytest.raises(UnsupportedError, match="serves every tenant"):
+                call()
+            refused.append(call)
+        return True
+
+    refused, future = [], sandbox.submit(jobs.wait_for, tmp_path / "never")
+    deferred.submit(step)
+    until(lambda: len(refused) == 2)
+
+
+def test_a_dropped_sandboxs_worker_ends_even_if_a_job_left_a_thread():
+    sandbox = Sandbox(driver=DRIVER)
+    worker = sandbox.run(jobs.pid)
+    sandbox.run(jobs.evaluate, "threading.Timer(3600, print).start()")
+    del sandbox
+    until(lambda: not is_running(worker))

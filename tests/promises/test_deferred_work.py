@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import os
 import threading
 import weakref
@@ -21,6 +22,7 @@ from gpuiso import (
     Runtime,
     UnsupportedError,
 )
+from gpuiso.testing import Emulator
 
 
 def count(emulator, kind):
@@ -31,9 +33,9 @@ def collected(condition):
     until(lambda: (gc.collect(), condition())[1])
 
 
-def in_a_wait(emulator, action):
-    emulator.reset_calls()
-    return Injection("signal", lambda point: emulator.calls("cuEventQuery") > 20, action)
+def in_a_wait(action):
+    """Only a wait comes to the same point so many times in a row."""
+    return Injection("signal", lambda point: point[1] > 100, action)
 
 
 def a_graph(tenant, buffer):
@@ -59,9 +61,10 @@ DROPPED = {
 
 
 @pytest.mark.parametrize("kind", DROPPED)
-def test_what_an_idle_tenant_drops_is_released(emulator, tenant, counter, kind):
+def test_what_an_idle_tenant_drops_is_released(emulator, any_tenant, kind):
+    counter = any_tenant.to_device([0])
     before = emulator.live_handles()
-    thing = DROPPED[kind](tenant, counter)
+    thing = DROPPED[kind](any_tenant, counter)
     assert emulator.live_handles() != before
     del thing
     until(lambda: all("event" in new for new in set(emulator.live_handles()) - set(before)))
@@ -74,20 +77,22 @@ def test_an_idle_tenant_lets_go_of_a_producer_when_its_work_is_done(emulator, te
     with emulator.hold(tenant.stream):
         tenant.adopt(producer).fill_bytes(1)
         del producer
-        polls = emulator.calls("cuEventQuery")
-        until(lambda: emulator.calls("cuEventQuery") > polls + 2)
+        polls = emulator.calls("cuStreamQuery")
+        until(lambda: emulator.calls("cuStreamQuery") > polls + 2)
         assert watch() is not None
     until(lambda: watch() is None)
 
 
-def test_the_worker_asks_nothing_of_a_stream_that_another_library_may_capture(emulator, runtime):
-    shared, witness = runtime.create_tenant("a", isolation="shared"), runtime.create_tenant("b")
-    modules = [shared.load_module(PROBES), witness.load_module(PROBES)]
+def test_the_worker_asks_nothing_of_a_stream_that_another_library_may_capture(
+    emulator, tenant, other, their_stream
+):
+    adopted = tenant.adopt_stream(their_stream)
+    modules = [tenant.load_module(PROBES), other.load_module(PROBES)]
     emulator.reset_calls()
     del modules[0], modules[0]
     until(lambda: count(emulator, "module") == 1)
     assert emulator.calls("cuStreamIsCapturing") == 0
-    shared.stream.synchronize(timeout=PATIENCE)
+    adopted.synchronize(timeout=PATIENCE)
     until(lambda: count(emulator, "module") == 0)
 
 
@@ -129,16 +134,78 @@ def test_busy_dropped_tenants_share_one_thread_and_hold_up_no_other(emulator):
     until(lambda: emulator.live_handles() == [])
 
 
+@pytest.mark.parametrize("dropped", ["tenant", "module", "stream"])
+def test_a_full_queue_does_not_block_the_worker(dropped):
+    with Emulator(queue_depth=4) as emulator:
+        tenant = Runtime(driver=emulator.path).create_tenant("full")
+        kept = {"tenant": tenant, "module": tenant.load_module(PROBES)}
+        stream = kept["stream"] = tenant.create_stream()
+        buffer = tenant.to_device([0])
+        emulator.hold(stream)
+        for _ in range(4):
+            buffer.fill_bytes(0, stream=stream)
+        emulator.reset_calls()
+        del tenant, stream, buffer, kept[dropped]
+        if dropped == "tenant":
+            kept.clear()
+        collected(lambda: emulator.calls("cuStreamQuery") > 4)
+        assert emulator.calls("cuEventRecord") == 0
+        emulator.release()
+        kept.clear()
+        collected(lambda: emulator.live_handles() == [])
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_the_worker_queues_no_zeroing_behind_the_default_streams_work(emulator, exported):
+    tenant = Runtime(driver=emulator.path).create_tenant("a", isolation="shared")
+    buffer = tenant.to_device([1])
+    if exported:
+        capsule = buffer.__dlpack__()
+        tenant.close()
+    with emulator.hold(0):
+        emulator.reset_calls()
+        tenant = buffer = capsule = None
+        collected(lambda: emulator.calls("cuEventQuery") > 4)
+        assert emulator.calls("cuMemsetD8Async") == 0 and capsule is None
+    until(lambda: emulator.live_handles() == [])
+
+
+def test_a_step_that_fails_in_the_background_is_logged_and_repeated(emulator, caplog):
+    tenant = Runtime(driver=emulator.path).create_tenant("a")
+    tenant.to_device([1])
+    emulator.fail("cuMemsetD8Async")
+    del tenant
+    collected(lambda: emulator.live_handles() == [])
+    assert "cuMemsetD8Async" in caplog.text
+
+
+def test_a_log_handler_that_raises_does_not_stop_the_worker(emulator):
+    class Broken(logging.Handler):
+        def emit(self, record):
+            raise SystemExit
+
+    logger, handler = logging.getLogger("gpuiso"), Broken()
+    logger.addHandler(handler)
+    try:
+        tenant = Runtime(driver=emulator.path).create_tenant("a")
+        tenant.to_device([1])
+        emulator.fail("cuMemsetD8Async")
+        del tenant
+        collected(lambda: emulator.live_handles() == [])
+    finally:
+        logger.removeHandler(handler)
+
+
 def test_an_interrupted_close_goes_on_by_itself(emulator, runtime, tenant, counter):
     with emulator.hold(tenant.stream):
-        assert isinstance(in_a_wait(emulator, interrupt).run(tenant.close), KeyboardInterrupt)
+        assert isinstance(in_a_wait(interrupt).run(tenant.close), KeyboardInterrupt)
     until(lambda: emulator.live_handles() == [])
 
 
 def test_a_close_within_another_tenants_call_waits_for_no_call(emulator, tenant, other):
     with emulator.hold(other.stream), emulator.hold(tenant.stream) as hold:
         theirs = waiting(emulator, other.synchronize)
-        injection = in_a_wait(emulator, lambda: (other.close(), hold.release()))
+        injection = in_a_wait(lambda: (other.close(), hold.release()))
         assert injection.run(tenant.synchronize) is injection.error is None
         assert other.closed and not theirs.done()
     theirs.result()
@@ -178,7 +245,7 @@ def test_a_handler_does_not_wait_for_the_buffer_that_its_own_thread_holds(emulat
     tenant = runtime.create_tenant("a", memory_limit="2MiB")
     whole = tenant.to_device(bytes([7]) * (2 << 20))
     hold = emulator.hold(tenant.stream)
-    injection = in_a_wait(emulator, lambda: (hold.release(), whole.free(), tenant.alloc(1)))
+    injection = in_a_wait(lambda: (hold.release(), whole.free(), tenant.alloc(1)))
     assert injection.run(lambda: whole.to_numpy()) is None
     assert isinstance(injection.error, QuotaExceededError)
     assert (injection.result == 7).all()
@@ -234,7 +301,30 @@ def with_pinned_copies_and_large_buffers(tenant, times):
             tenant.alloc((1 << 20) + 1)[:8].copy_to(host, blocking=False, stream=stream)
 
 
-@pytest.mark.parametrize("job", [by_actors, by_a_manager, with_pinned_copies_and_large_buffers])
+def with_one_buffer(tenant, times):
+    buffer = tenant.alloc(8)
+    for _ in range(times):
+        with tenant.create_stream() as stream:
+            buffer.fill_bytes(0, stream=stream)
+
+
+def with_dropped_pinned_arrays(tenant, times):
+    for _ in range(times):
+        with tenant.create_stream() as stream:
+            tenant.alloc(8).fill_bytes(0, stream=stream)
+            tenant.pinned(1, "u1")
+
+
+JOBS = [
+    by_actors,
+    by_a_manager,
+    with_pinned_copies_and_large_buffers,
+    with_one_buffer,
+    with_dropped_pinned_arrays,
+]
+
+
+@pytest.mark.parametrize("job", JOBS)
 def test_closing_a_busy_stream_costs_the_same_however_many_there_are(emulator, runtime, job):
     def calls(times):
         with runtime.create_tenant("a") as tenant, emulator.hold(tenant.stream):

@@ -47,6 +47,28 @@ def test_exit_with_live_objects_queued_work_and_daemon_threads(level):
     assert run(script, isolation=level) == "end\n"
 
 
+@pytest.mark.emulator
+def test_a_finalizer_at_exit_waits_for_no_daemon_thread():
+    script = """
+        class Service:
+            def __init__(self):
+                self.closers = [tenant.close, runtime.close, sandbox.close]
+
+            def __del__(self, write=os.write):
+                for close in self.closers:
+                    close()
+                write(1, b"closed")
+
+        sandbox, emulator = gpuiso.Sandbox(), Emulator.shared()
+        emulator.hold(tenant.stream)
+        threading.Thread(target=tenant.synchronize, daemon=True).start()
+        while emulator.calls("cuEventQuery") < 50:
+            time.sleep(0.001)
+        service = Service()
+    """
+    assert run(script) == "closed"
+
+
 def test_exit_with_a_busy_sandbox():
     script = """
         import operator

@@ -7,11 +7,12 @@ Afterwards the books must balance, nothing may have leaked, and a neighbour's da
 import gc
 import os
 import random
+from functools import partial
 
 import pytest
 from operations import CASES, OPERATIONS, TENANTS, Scene
 from support.driver import RawDriver
-from support.injection import SOURCES, Injection
+from support.injection import SOURCES, Injection, at_each_point, can_run_in_compiled_code
 
 from gpuiso import (
     ClosedError,
@@ -66,7 +67,7 @@ def marked(tenant, size):
     return buffer
 
 
-def intrude(emulator, name, options, source, intruder, due, hold=False):
+def intrude(emulator, name, options, source, intruder, due, hold=None):
     """Runs one case, checks all that must hold after it, and gives the Injection."""
     operation, raw = OPERATIONS[name], RawDriver(emulator.path)
     theirs = raw.create_context()
@@ -82,12 +83,14 @@ def intrude(emulator, name, options, source, intruder, due, hold=False):
                 filled.append(marked(neighbour, "1200KiB"))  # at an address just freed, if any is
 
         if hold:
-            emulator.hold(tenant.stream), emulator.hold(scene.side), emulator.reset_calls()
+            emulator.hold(hold(scene)), emulator.reset_calls()
         injection = Injection(source, due, action)
         error = injection.run(operation, scene)
         emulator.release()
 
-        assert error is None or isinstance(error, INTRUDERS.get(intruder, ())), repr(error)
+        assert error is None or (injection.fired and isinstance(error, INTRUDERS[intruder])), repr(
+            error
+        )
         refusals = UnsupportedError, QuotaExceededError, ClosedError
         assert injection.error is None or isinstance(injection.error, refusals), injection.error
         if injection.fired:
@@ -136,23 +139,16 @@ def chosen(name, source):
     [(name, how, tenant) for name in OPERATIONS for how in SOURCES for tenant in chosen(name, how)],
 )
 def test_an_operation_survives_an_intruder_at_each_point(emulator, name, source, tenant):
-    def run(intruder, due):
-        return intrude(emulator, name, TENANTS[tenant], source, intruder, due)
-
-    run(None, lambda point: False)  # Imports and caches are then as they will stay.
-    points = run(None, lambda point: False).distinct_points()
     # An exception in a finalizer goes no further.
     intruders = [each for each in INTRUDERS if source == "signal" or each is not interrupt]
     if name == "await":
         intruders.remove(repeat)  # asyncio.run does not nest.
-    fired = 0
-    for point in points:
-        for intruder in intruders:
-            try:
-                fired += run(intruder, point.__eq__).fired
-            except BaseException as error:
-                raise AssertionError(f"with {intruder.__name__} at {point}") from error
-    assert fired or (source == "finalizer" and not points)
+    for intruder in intruders:
+        case = partial(intrude, emulator, name, TENANTS[tenant], source, intruder)
+        fired = at_each_point(source, case)
+        # A repeat allocates nothing, so it may give the collector no turn.
+        if can_run_in_compiled_code(source) and (name, source) != ("repeat", "finalizer"):
+            assert fired
 
 
 WAITS = ["close", "alloc after a trim", "to_device", "to_numpy", "copy", "trim", "repeat"]
@@ -167,4 +163,8 @@ def test_a_wait_survives_an_intruder(emulator, name, intruder):
         return emulator.calls("cuEventQuery") > 20
 
     options = TENANTS["green, throttled"]
-    assert intrude(emulator, name, options, "signal", intruder, waiting, hold=True).fired
+    runs = [
+        intrude(emulator, name, options, "signal", intruder, waiting, hold)
+        for hold in (lambda scene: scene.tenant.stream, lambda scene: scene.side)
+    ]
+    assert any(run.fired for run in runs)

@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from support.injection import SOURCES, Injection, at_each_point, interrupt
+from support.injection import SOURCES, Injection, at_each_point, can_run_in_compiled_code, interrupt
 from support.kernels import PROBES
 
 from gpuiso import (
@@ -99,7 +99,7 @@ def test_a_manager_loses_no_slot_and_no_stream(emulator, tenant, counter, source
         assert streams(emulator) == 1
         return injection
 
-    assert at_each_point(source, case) or source == "finalizer"
+    assert at_each_point(source, case) or not can_run_in_compiled_code(source)
 
 
 @pytest.mark.parametrize("kind", [PerActorAllocator, lambda tenant: PooledAllocator(tenant, 2)])
@@ -133,4 +133,4 @@ def test_a_lease_can_be_ended_in_the_middle_of_an_acquire(tenant, source):
             pool.release(stream)
         return injection
 
-    assert at_each_point(source, case)
+    assert at_each_point(source, case) or not can_run_in_compiled_code(source)

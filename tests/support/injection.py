@@ -72,8 +72,8 @@ class Injection:
     Compiled code has no frame, so its points are those of its caller.
     """
 
-    def __init__(self, source, due=lambda point: False, action=None):
-        self.source, self.due, self.action = source, due, action
+    def __init__(self, source, due=lambda point: False, action=None, also_in=()):
+        self.source, self.due, self.action, self.also_in = source, due, action, also_in
         self.points, self.fired, self.error = [], False, None
 
     def run(self, call, *args, **keywords):
@@ -93,9 +93,10 @@ class Injection:
     def reach(self, frame):
         if self.fired or frame is None or frame.f_code.co_filename.startswith(PARSERS):
             return
-        if not frame.f_code.co_filename.startswith((PACKAGE, self.caller or PACKAGE)):
+        file = frame.f_code.co_filename
+        if not (file.startswith((PACKAGE, self.caller or PACKAGE)) or file.endswith(self.also_in)):
             return
-        place = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_lasti
+        place = file, frame.f_lineno, frame.f_code.co_name, frame.f_lasti
         again = self.points and self.points[-1][0] == place
         self.points.append((place, self.points[-1][1] + 1 if again else 0))
         if self.due(self.points[-1]):
@@ -104,6 +105,11 @@ class Injection:
                 self.action()
             except Exception as error:
                 self.error = error
+
+
+def can_run_in_compiled_code(source):
+    """From 3.12 the collector runs only where signals do, and perhaps not even there."""
+    return source == "signal" or sys.version_info < (3, 12)
 
 
 def interrupt():
@@ -118,5 +124,5 @@ def at_each_point(source, case):
         try:
             fired += case(point.__eq__).fired
         except BaseException as error:
-            raise AssertionError(f"with a {source} at {point}") from error
+            raise AssertionError(f"{case} failed with a {source} at {point}") from error
     return fired

@@ -26,4 +26,4 @@ cdef class Lock:
 
 
 cdef PyThread_type_lock new_mutex() except NULL
-cdef bint within_a_call() noexcept
+cdef bint may_wait_for_calls() noexcept

@@ -11,13 +11,13 @@ from cpython.pythread cimport PyThread_allocate_lock, PyThread_free_lock, PyThre
 from libc.math cimport INFINITY
 
 from .core cimport gi_load, gi_now, gi_store
-from .interpreter cimport gi_forbid_new
+from .interpreter cimport gi_forbid_new, gi_interpreter_is_running
 from .threads cimport refuse_reentry, this_thread
 
 # "call" is no lock, but the place of being inside a tenant: see ContextGuard.
 ORDER = (
     "sandbox", "stream pool", "operation queue", "heap growth", "call", "closing", "resources",
-    "segments", "backlog", "stream")
+    "segments", "backlog", "stream", "worker process")
 
 cdef dict RANKS = {name: rank for rank, name in enumerate(ORDER, 1)}
 cdef int CALL = RANKS["call"]
@@ -32,9 +32,10 @@ cdef PyThread_type_lock new_mutex() except NULL:
     return mutex
 
 
-cdef bint within_a_call() noexcept:
-    """Whether this thread holds something that a call inside a tenant may be waiting for."""
-    return this_thread().calls > 0 or this_thread().highest_rank > CALL
+cdef bint may_wait_for_calls() noexcept:
+    """Not if this thread may hold what they wait for, or if their threads will never run again."""
+    cdef gi_thread* thread = this_thread()
+    return thread.calls == 0 and thread.highest_rank < CALL and gi_interpreter_is_running()
 
 
 @cython.final
@@ -51,7 +52,10 @@ cdef class Lock:
             PyThread_free_lock(self.mutex)
 
     cdef bint in_order(self, gi_thread* thread) noexcept:
-        return self.rank > thread.highest_rank and (self.rank > CALL or thread.calls == 0)
+        # When the interpreter ends, daemon threads stop with whatever they hold.
+        if self.rank <= thread.highest_rank or not gi_interpreter_is_running():
+            return False
+        return self.rank > CALL or not (thread.calls or thread.in_background)
 
     cdef void note_holder(self) noexcept:
         cdef gi_thread* thread = this_thread()
@@ -99,7 +103,7 @@ cdef class Lock:
 
     def may_wait(self):
         """Whether this thread can wait for the lock's holder, at no risk to itself or to others."""
-        return self.in_order(this_thread()) and not this_thread().in_background
+        return self.in_order(this_thread())
 
     def if_free(self):
         """A `with` block that never waits, and gives whether it got the lock."""

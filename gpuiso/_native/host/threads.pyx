@@ -22,6 +22,11 @@ cdef gi_thread* this_thread() noexcept:
     return thread
 
 
+def in_background():
+    """Whether this is one of the threads that serve every tenant."""
+    return this_thread().in_background
+
+
 cdef double deadline_after(timeout) except? -1:
     if timeout is None:
         return INFINITY

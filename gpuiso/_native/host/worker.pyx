@@ -19,6 +19,7 @@ from gpuiso._base import log
 
 cdef double SECONDS_TO_LINGER = 1
 cdef double SHORTEST_NAP = 10e-6
+cdef int MOST_FAILURES = 3  # of one step, which is then given up
 
 
 @cython.final
@@ -26,6 +27,7 @@ cdef class Job:
     cdef object step
     cdef double since, due
     cdef uint64_t requests
+    cdef int failures
     cdef bint delayed, finished
 
 
@@ -123,13 +125,15 @@ cdef class Worker:
 
     cdef int take_turn(self, Job job) except -1:
         cdef uint64_t requests = job.requests
-        cdef bint done = True
+        cdef bint done
         cdef double now
         self.stepping = True
         try:
             done = job.step()
         except BaseException:
             log.exception("work in the background failed")
+            job.failures += 1
+            done = job.failures >= MOST_FAILURES
         self.stepping = False
         now = gi_now()
         with cython.critical_section(self):
@@ -153,7 +157,8 @@ cdef class Worker:
         cdef Job job
         for job in list(self.jobs.values()):
             while not (job.finished or job.delayed):
-                if gi_now() >= deadline or not self.running or self.is_this_thread():
+                if (gi_now() >= deadline or not self.running or self.is_this_thread()
+                        or not gi_interpreter_is_running()):
                     return job.finished
                 pause(start)
         return True

@@ -64,8 +64,7 @@ cdef class Heap:
     cdef int trim_cache(self) except -1
     cdef Marker release_leaving(self)
     cdef int await_leaving(self) except -1
-    cdef bint has_unexported(self) except -1
     cdef list unexported(self)
-    cdef bint release_unexported(self) except -1
+    cdef bint release(self, list segments) except -1
     cdef bint close(self) except -1
     cdef tuple usage(self)

@@ -13,7 +13,7 @@ from libc.stdint cimport uintptr_t
 from ..device.cuda cimport CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, CUresult
 from ..host cimport core
 from ..host.core cimport GI_NO_LIMIT, gi_load, gi_now
-from ..host.locks cimport within_a_call
+from ..host.locks cimport may_wait_for_calls
 from ..host.threads cimport pause, this_thread
 
 from bisect import bisect_left
@@ -98,7 +98,7 @@ cdef class Heap:
     cdef int free(self, gi_block* block, set other_streams) except -1:
         """Refunds a block. It is reused once `other_streams`, if any, are done with it."""
         cdef uint64_t charge = block.size
-        if other_streams is None:
+        if not other_streams:
             core.gi_heap_free(self.core, block)
         else:
             self.pending.add(<uintptr_t>block, other_streams)
@@ -113,7 +113,7 @@ cdef class Heap:
         while result != core.GI_NEEDS_ROOM:
             if last_try:
                 raise self.over_quota(nbytes, result)
-            if not within_a_call():
+            if may_wait_for_calls():
                 self.await_lingering()
             last_try = True
             result = core.gi_heap_alloc(self.core, size, &block)
@@ -331,14 +331,11 @@ cdef class Heap:
                 found.append(segment)
         return found
 
-    cdef bint has_unexported(self) except -1:
-        return len(self.leaving) != 0 or len(self.unexported()) != 0
-
-    cdef bint release_unexported(self) except -1:
+    cdef bint release(self, list segments) except -1:
         """For a closed heap. False while the zeroing is unfinished."""
         with self.segments_lock:
-            for segment in self.unexported():
-                del self.segments[segment]
+            for segment in segments:
+                self.segments.pop(segment, None)
                 self.leaving[segment] = None
         try:
             return self.release_leaving() is None
@@ -349,7 +346,7 @@ cdef class Heap:
         """Gives back all that is not exported; call it until it is true. No work may be left."""
         self.closed = True
         self.pending.close()
-        if not self.release_unexported():
+        if not self.release(self.unexported()):
             return False
         core.gi_heap_leave_budget(self.core)
         self.device_memory.heaps.pop(self.context.owner, None)

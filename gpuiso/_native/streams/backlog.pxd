@@ -14,7 +14,7 @@ cdef class Backlog:
 
     cdef int add(self, item, streams) except -1
     cdef bint is_empty(self) except -1
-    cdef bint has_markers(self) except -1
+    cdef bint is_waiting(self) except -1
     cdef int mark_locked(self, bint insist) except -1
     cdef int mark(self) except -1
     cdef list mark_all(self)

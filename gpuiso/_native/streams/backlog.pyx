@@ -59,7 +59,12 @@ cdef class Backlog:
     cdef bint is_empty(self) except -1:
         return not self.unmarked and not self.groups and not self.queues
 
-    cdef bint has_markers(self) except -1:
+    cdef bint is_waiting(self) except -1:
+        """Whether a later collection on this thread can get anywhere."""
+        if self.groups:
+            for stream in list(self.groups):
+                if not (<StreamState>stream).off_limits():
+                    return True
         return len(self.queues) != 0
 
     cdef int mark_locked(self, bint insist) except -1:
@@ -71,9 +76,9 @@ cdef class Backlog:
                 self.groups.setdefault(stream, []).append(waiting)
             self.unmarked.popleft()
         for stream in list(self.groups):
-            if stream.off_limits() and not insist:
-                continue
             try:
+                if not (insist or stream.may_mark()):
+                    continue
                 marker = stream.mark()
             except UnsupportedError:
                 if insist:

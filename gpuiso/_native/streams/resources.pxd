@@ -31,7 +31,7 @@ cdef class Resources:
     cdef StreamSet streams
     cdef dict live  # an ordered set of Resource
     cdef object dropped, dropped_graphs  # deques of Resource, which finalizers fill
-    cdef Backlog disposals  # lists of dropped Resource
+    cdef Backlog disposals  # a list of dropped Resource
     cdef Backlog retained  # Python objects
     cdef Lock lock  # held while disposals are released, so that each caller sees them gone
 
@@ -39,9 +39,11 @@ cdef class Resources:
     cdef int retain(self, item, streams) except -1
     cdef int clean_up_later(self) except -1
     cdef bint is_waiting(self) except -1
+    cdef int begin_disposal(self) except -1
     cdef int sweep(self) except -1
     cdef int release(self, Resource resource) except -1
     cdef int release_each(self, list resources, retry) except -1
     cdef int release_graphs(self) except -1
+    cdef int release_disposed(self) except -1
     cdef int release_dropped(self) except -1
     cdef int close(self) except -1

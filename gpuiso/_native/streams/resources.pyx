@@ -79,23 +79,26 @@ cdef class Resources:
             with self.context.guard():
                 self.sweep()
                 self.release_dropped()
-                return not (self.dropped or self.dropped_graphs or self.is_waiting())
+                return not (self.dropped_graphs or self.is_waiting())
         except (ClosedError, DeviceFaultError):
             return True
 
     cdef bint is_waiting(self) except -1:
         return (
-            self.retained.has_markers() or self.disposals.has_markers()
-            or self.streams.is_draining())
+            self.retained.is_waiting() or self.disposals.is_waiting() or self.streams.is_draining())
+
+    cdef int begin_disposal(self) except -1:
+        # One batch at a time, since each costs a query of every stream.
+        if self.dropped and self.disposals.is_empty():
+            self.disposals.add(drain(self.dropped), list(self.streams.members))
+        return self.disposals.mark()
 
     cdef int sweep(self) except -1:
         """Lets go of closed streams, and of what finished work held. It never waits for work."""
         self.streams.sweep()
         if not self.retained.is_empty():
             self.retained.collect([])
-        if self.dropped:
-            self.disposals.add(drain(self.dropped), list(self.streams.members))
-        self.disposals.mark()
+        self.begin_disposal()
         if self.is_waiting() and not this_thread().in_background:
             self.clean_up_later()
         return 0
@@ -130,23 +133,30 @@ cdef class Resources:
     cdef int release_graphs(self) except -1:
         return self.release_each(drain(self.dropped_graphs), self.dropped_graphs)
 
+    cdef int release_disposed(self) except -1:
+        cdef list ready = []
+        try:
+            self.disposals.collect(ready)
+        finally:
+            if ready:
+                self.release_each([each for batch in ready for each in batch], self.dropped)
+        return 0
+
     cdef int release_dropped(self) except -1:
         """After a sweep, releases the driver objects that nothing needs any more.
 
         The driver may stall on other tenants' work to do so. That keeps this out of launches,
         allocations and waits with a deadline.
         """
-        cdef list ready = []
         if not self.lock.acquire_if_safe():
             return 0
         try:
             if self.dropped_graphs:
                 self.release_graphs()
-            try:
-                self.disposals.collect(ready)
-            finally:
-                if ready:
-                    self.release_each([each for batch in ready for each in batch], self.dropped)
+            self.release_disposed()
+            if self.dropped:
+                self.begin_disposal()
+                self.release_disposed()
         finally:
             self.lock.release()
         return 0

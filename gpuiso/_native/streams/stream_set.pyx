@@ -78,15 +78,16 @@ cdef class StreamSet:
             closed = drain(self.unsealed)
             try:
                 for stream in closed:
-                    if gi_gate_is_drained(&stream.gate) and not stream.off_limits():
-                        try:
-                            stream.seal()
-                        except UnsupportedError:  # Another library is capturing it.
+                    try:
+                        if not (gi_gate_is_drained(&stream.gate) and stream.may_mark()):
                             continue
-                        if stream.last is None:
-                            self.forget(stream)
-                        else:
-                            self.draining.add(stream, (stream,))
+                        stream.seal()
+                    except UnsupportedError:  # Another library is capturing it.
+                        continue
+                    if stream.last is None:
+                        self.forget(stream)
+                    else:
+                        self.draining.add(stream, (stream,))
             finally:
                 self.unsealed.extend([stream for stream in closed if not stream.sealed])
         if not self.draining.is_empty():
@@ -128,6 +129,10 @@ cdef class StreamSet:
         """For closing: whether all the tenant's work is done, and all work on what it exported."""
         try:
             if self.last_markers is None:
+                for stream in list(self.members):
+                    # Others may never let a borrowed stream fall idle, so that needs its marker.
+                    if (<StreamState>stream).owned and not (<StreamState>stream).may_mark():
+                        return False
                 self.last_markers = [] if self.home is None else self.mark_all()
             if not all_done(self.last_markers):
                 return False

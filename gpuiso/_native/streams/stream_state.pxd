@@ -26,6 +26,7 @@ cdef class StreamState:
 
     cdef int refuse_closed(self) except -1
     cdef bint off_limits(self) noexcept
+    cdef bint may_mark(self) except -1
     cdef bint captured_locked(self) except -1
     cdef bint captured_elsewhere(self) except -1
     cdef int refuse_if_captured(self) except -1

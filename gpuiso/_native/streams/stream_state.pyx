@@ -39,10 +39,17 @@ cdef class StreamState:
     cdef bint off_limits(self) noexcept:
         """Whether clean-up on this thread should leave it to the tenant's own calls.
 
-        Its owner may begin to capture a borrowed stream at any moment, and a query from the
+        Its owner may begin to capture an adopted stream at any moment, and a query from the
         background could break that capture.
         """
-        return not (self.owned or self.sealed) and this_thread().in_background
+        return this_thread().in_background and self.handle != NULL and not (
+            self.owned or self.sealed)
+
+    cdef bint may_mark(self) except -1:
+        """The worker records no event behind work, since a full queue would block it."""
+        if self.sealed or not this_thread().in_background:
+            return True
+        return not self.off_limits() and self.idle()
 
     cdef bint captured_locked(self) except -1:
         cdef int state = cuda.CU_STREAM_CAPTURE_STATUS_NONE

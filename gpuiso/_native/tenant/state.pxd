@@ -5,6 +5,7 @@ from ..device.registry cimport KernelTable
 from ..host.core cimport gi_word
 from ..host.locks cimport Lock
 from ..memory.heap cimport Heap
+from ..memory.orphans cimport Orphans
 from ..streams.captures cimport Captures
 from ..streams.resources cimport Resources
 from ..streams.stream_set cimport StreamSet
@@ -36,6 +37,7 @@ cdef class TenantState:
     cdef gi_word buffer_count
     cdef dict kept  # handle -> Buffer, after to_handle()
     cdef dict borrowed  # handle -> whatever owns the memory of an adopted buffer or a symbol
+    cdef Orphans orphans
     cdef StreamSet streams
     cdef Resources resources
     cdef Captures captures
@@ -49,4 +51,5 @@ cdef class TenantState:
     cdef ContextGuard guard(self, str action)
     cdef Progress advance_closing(self) except FAILED
     cdef bint release_parts(self) except -1
+    cdef int move_off_the_default_stream(self) except -1
     cdef int end_export(self, key) except -1

@@ -8,12 +8,10 @@ from ..device.context cimport CLOSING
 from ..device.driver cimport Device
 from ..host.core cimport gi_add, gi_gate_is_drained, gi_gate_shut, gi_load, gi_now
 from ..host.interpreter cimport reference_count
-from ..host.locks cimport within_a_call
+from ..host.locks cimport may_wait_for_calls
 from ..host.threads cimport deadline_after, pause, this_thread
 from ..host.worker cimport defer
 from ..memory.heap cimport Budget
-from ..streams.events cimport EventPool
-from ..streams.stream_state cimport new_stream_state
 from .roster cimport Roster
 
 from weakref import ref
@@ -21,7 +19,7 @@ from weakref import ref
 from gpuiso._base import log
 from gpuiso._base.options import check_priority
 from gpuiso._base.types import IsolationKind, TenantStats
-from gpuiso.errors import GpuIsoError, UnsupportedError
+from gpuiso.errors import DeviceFaultError, GpuIsoError, UnsupportedError
 
 
 @cython.final
@@ -60,6 +58,7 @@ cdef class TenantState:
             self.streams.open(priority)
             self.home = self.streams.home
             self.heap = Heap(self.home, budget, options.memory_limit, options.reserve)
+            self.orphans = Orphans(self.heap)
             self.heap.reserve()
 
     cdef ContextGuard guard(self, str action):
@@ -109,7 +108,7 @@ cdef class TenantState:
             return
         try:
             while (progress := self.advance_closing()) != FINISHED:
-                if progress == BEHIND_CALLS and within_a_call():
+                if progress == BEHIND_CALLS and not may_wait_for_calls():
                     self.context.after_call = self.close
                     self.context.after_call_thread = this_thread().id
                     defer(self._close_in_background, 0)
@@ -156,8 +155,8 @@ cdef class TenantState:
         finally:
             self.closing_lock.release()
         if self.heap is not None:
-            if self.heap.has_unexported():  # An export ended while this was under way.
-                defer(self._release_orphans, 0)
+            if self.heap.unexported():  # An export ended while this was under way.
+                defer(self.orphans.release, 0)
             log.info(
                 "closed %s (id %d) after %d launches", context.who, context.owner,
                 gi_load(&context.launch_count))
@@ -174,36 +173,30 @@ cdef class TenantState:
             self.kernels.close()
             self.kept.clear()
             self.borrowed.clear()
-            if self.heap is not None and not self.heap.close():
-                return False
+            if self.heap is not None:
+                if self.heap.segments and not self.heap.stream.owned:
+                    self.move_off_the_default_stream()
+                if not self.heap.close():
+                    return False
             self.stage = RELEASING_STREAMS
         self.resources.close()
         self.streams.close()
         self.stage = RELEASING_CONTEXT
         return True
 
+    cdef int move_off_the_default_stream(self) except -1:
+        """There the zeroing would queue behind others' work."""
+        try:
+            self.heap.stream = self.streams.create(0)
+        except DeviceFaultError:
+            pass  # Nothing can be zeroed any more.
+        return 0
+
     cdef int end_export(self, key) except -1:
         del self.heap.exports[key]
         if self.stage == CLOSED and not self.context.driver.forked:
-            defer(self._release_orphans, 0)
+            defer(self.orphans.release, 0)
         return 0
-
-    def _release_orphans(self):
-        """Gives back the segments that DLPack consumers kept beyond the tenant's closing."""
-        cdef Heap heap = self.heap
-        with self.context.guard(CLOSING):
-            if heap.stream.sealed:
-                # The tenant's streams and events are gone. The default stream, which also waits
-                # for consumers' blocking streams, does the zeroing.
-                heap.stream = new_stream_state(EventPool(self.context), NULL, 0, False)
-            try:
-                if not heap.release_unexported():
-                    return False
-            except UnsupportedError:  # Another library is capturing.
-                return False
-            heap.stream.destroy()
-            heap.stream.events.close()
-        return True
 
 
 # Buffers stay out of the collector's sight, which makes them cheaper. So it cannot see the cycle

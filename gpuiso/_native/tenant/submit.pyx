@@ -89,12 +89,17 @@ cdef int order_after_origins(StreamState stream, Work* work) except -1:
 cdef int order_after_users(StreamState stream, Work* work) except -1:
     cdef StreamState user
     cdef Py_ssize_t i
+    cdef bint sealed
     for i in range(work.buffer_count):
         for user in (<Allocation>work.buffers[i]).users():
             if work.flags & BLOCKING:
                 user.wait(INFINITY)  # Here, where Ctrl-C is answered, and not inside the driver.
-            else:
-                stream.follow(user)
+                continue
+            sealed = user.sealed
+            stream.follow(user)
+            # It can get no more work, so waiting for `stream` now covers it.
+            if sealed and (others := (<Allocation>work.buffers[i]).root().other_streams):
+                others.discard(user)
     return 0
 
 
