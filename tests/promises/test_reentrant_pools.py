@@ -43,7 +43,10 @@ def test_an_interrupted_load_registers_no_kernel(tenant):
     def case(due):
         injection = Injection("signal", due, interrupt)
         error = injection.run(tenant.load_kernel, PROBES, "nothing")
-        loaded.append(error is None)
+        functions = [place[2] for place, _ in injection.points]
+        # Python 3.10 also answers a signal as a finished call returns, which no callee can undo.
+        returning = "_load_and_register" in functions and functions[-1] == "load_kernel"
+        loaded.append(error is None or returning)
         assert tenant.stats().kernels == sum(loaded)
         return injection
 
