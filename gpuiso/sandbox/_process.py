@@ -75,7 +75,7 @@ class WorkerProcess:
             with contextlib.suppress(ChildProcessError):  # The program ignores SIGCHLD.
                 os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         self.kill()  # A process that a job started would keep the connection open.
-        with self._lock:
+        with self._lock.held():
             process.wait()
         return True
 
@@ -119,8 +119,8 @@ class WorkerProcess:
         """Kills it and whatever it started. A forked child leaves its parent's worker alone."""
         if os.getpid() == self._parent:
             self._killed = True  # For one that has yet to be spawned.
-            lock = contextlib.nullcontext() if self._lock.held_here() else self._lock
-            with lock, contextlib.suppress(ProcessLookupError):
+            guard = self._lock.if_free if self._lock.held_here() else self._lock.held
+            with guard(), contextlib.suppress(ProcessLookupError):
                 if self._process is not None and self._process.returncode is None:
                     os.killpg(self._process.pid, signal.SIGKILL)
         return True

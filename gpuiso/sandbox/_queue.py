@@ -28,7 +28,6 @@ class _Completion(threading.Condition):
     """A future's lock, and whether it is done. Ctrl-C can leave a plain Condition locked."""
 
     # No Python frame lies between these and the lock.
-    __enter__ = property(attrgetter("_lock.__enter__"))
     __exit__ = property(attrgetter("_lock.__exit__"))
     held_here = property(attrgetter("_lock._is_owned"))
 
@@ -36,6 +35,14 @@ class _Completion(threading.Condition):
         super().__init__()
         self.done = False
         self._sleepers: list[SimpleQueue[None]] = []
+
+    def __enter__(self) -> bool:
+        try:
+            return self.acquire()
+        except BaseException:
+            if self.held_here():
+                self.release()
+            raise
 
     def announce(self, future: object) -> None:
         self.done = True

@@ -103,7 +103,7 @@ class Sandbox:
         if (self._busy or not may_wait) and (process := self._process):
             process.kill()
         if may_wait:
-            with self._turn:
+            with self._turn.held():
                 self._retire(gently=True)
 
     def __enter__(self) -> Sandbox:
@@ -133,7 +133,7 @@ class Sandbox:
             raise ClosedError("the sandbox is closed") from None
 
     def _run(self, job: Job) -> Any:
-        with self._turn:
+        with self._turn.held():
             try:
                 self._busy = True
                 self._check_open()

@@ -88,7 +88,7 @@ class PooledAllocator(StreamAllocator):
         long = hints.workload is WorkloadKind.LONG_THROUGHPUT_BOUND
         leases = None
         try:
-            with self._lock:
+            with self._lock.held():
                 pool = self._pools.setdefault(priority, {})
                 best = self._choose(pool, priority, long)
                 leases = pool[best].long if long else pool[best].short

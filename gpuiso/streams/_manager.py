@@ -96,7 +96,7 @@ class CudaStreamManager:
             wanted = state_of(self._tenant).driver_priority(priority)
         stream_id = next(_ids)
         try:
-            with self._lock:
+            with self._lock.held():
                 if len(self._live) >= self._config.max_streams or self._closed:
                     raise self._no_more_streams()
                 if self._draining:
@@ -132,7 +132,7 @@ class CudaStreamManager:
         """Queues the operation at once, and keeps its operands until it is done."""
         check_type(operation, CudaOperation, "operation")
         queue = self._use(id)
-        with queue.lock:
+        with queue.lock.held():
             if queue.id != id:
                 raise self._unknown(id)
             queue.drop_finished()

@@ -213,31 +213,31 @@ def test_a_close_within_another_tenants_call_waits_for_no_call(emulator, tenant,
 
 
 @pytest.mark.parametrize("call", ["close", "synchronize"])
-def test_a_finalizer_on_the_poller_holds_up_no_await(emulator, tenant, other, call):
+def test_a_finalizer_on_the_poller_holds_up_no_await(emulator, tenant, other, call, monkeypatch):
     errors = []
 
-    def intrude(phase, info):
-        if phase == "stop" and threading.get_ident() != main and not errors:
+    def intrude():
+        """The poller asks whether the loop is closed. A finalizer could run just there."""
+        if threading.get_ident() != main and not errors:
             errors.append(None)
             try:
                 getattr(tenant, call)()
             except UnsupportedError as error:
                 errors.append(error)
+        return False
 
     async def wait_beside_it():
+        monkeypatch.setattr(asyncio.get_running_loop(), "is_closed", intrude)
         with emulator.hold(other.stream):
             waiter = asyncio.ensure_future(other.stream.synchronize_async())
             while not errors:
                 await asyncio.sleep(0.001)
         await asyncio.wait_for(waiter, PATIENCE)
+        monkeypatch.undo()
 
-    main, thresholds = threading.get_ident(), gc.get_threshold()
+    main = threading.get_ident()
     emulator.hold(tenant.stream)
-    gc.callbacks.append(intrude), gc.set_threshold(1)
-    try:
-        asyncio.run(wait_beside_it())
-    finally:
-        gc.callbacks.remove(intrude), gc.set_threshold(*thresholds)
+    asyncio.run(wait_beside_it())
     assert tenant.closed == (call == "close")
 
 

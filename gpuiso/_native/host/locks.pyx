@@ -41,7 +41,7 @@ cdef bint may_wait_for_calls() noexcept:
 @cython.final
 @cython.no_gc
 cdef class Lock:
-    """Python code must use it only by `with`, which Ctrl-C cannot leave holding it."""
+    """Compiled code may use it in a `with`. Python code must use held() or if_free()."""
 
     def __cinit__(self, str name not None):
         self.name, self.rank = name, RANKS[name]
@@ -105,11 +105,13 @@ cdef class Lock:
         """Whether this thread can wait for the lock's holder, at no risk to itself or to others."""
         return self.in_order(this_thread())
 
+    def held(self):
+        """A `with` block that Ctrl-C cannot leave holding the lock."""
+        return new_guard(self, True)
+
     def if_free(self):
-        """A `with` block that never waits, and gives whether it got the lock."""
-        cdef Attempt attempt = Attempt.__new__(Attempt)
-        attempt.lock = self
-        return attempt
+        """The same, but it never waits, and gives whether it got the lock."""
+        return new_guard(self, False)
 
     def __enter__(self):
         self.acquire()
@@ -121,17 +123,33 @@ cdef class Lock:
 
 @cython.final
 @cython.no_gc
-cdef class Attempt:
+cdef class LockGuard:
     cdef Lock lock
-    cdef bint acquired
+    cdef bint waits, acquired
 
     def __enter__(self):
-        self.acquired = self.lock.try_acquire()
+        if self.waits:
+            self.lock.acquire()
+        self.acquired = self.waits or self.lock.try_acquire()
         return self.acquired
 
-    def __exit__(self, kind, error, traceback):
+    cdef void release(self) noexcept:
         if self.acquired:
+            self.acquired = False
             self.lock.release()
 
+    def __exit__(self, kind, error, traceback):
+        self.release()
 
-gi_forbid_new(Attempt, "attempts come from Lock.if_free()")
+    def __dealloc__(self):
+        # Python 3.14 answers a signal between __enter__ and the block, and then calls no __exit__.
+        self.release()
+
+
+cdef LockGuard new_guard(Lock lock, bint waits):
+    cdef LockGuard guard = LockGuard.__new__(LockGuard)
+    guard.lock, guard.waits = lock, waits
+    return guard
+
+
+gi_forbid_new(LockGuard, "guards come from Lock.held() and Lock.if_free()")
