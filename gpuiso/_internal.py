@@ -4,7 +4,7 @@ from gpuiso._native.buffers.buffer import Allocator, state_of
 from gpuiso._native.device.discovery import driver_choice, emulator_path, find_driver
 from gpuiso._native.host.locks import Lock
 from gpuiso._native.host.threads import in_background
-from gpuiso._native.host.worker import Worker, deferred
+from gpuiso._native.host.worker import Worker, defer, deferred
 from gpuiso._native.launch.launcher import launch_on, placement_of
 from gpuiso._native.streams.events import Marker
 from gpuiso._native.tenant.stream import check_stream_open, mark_end, retain_until_done
@@ -15,6 +15,7 @@ __all__ = [
     "Marker",
     "Worker",
     "check_stream_open",
+    "defer",
     "deferred",
     "driver_choice",
     "emulator_path",

@@ -14,7 +14,7 @@ import time
 from multiprocessing.connection import Pipe
 from typing import Any
 
-from gpuiso._internal import Lock, Worker, deferred
+from gpuiso._internal import Lock, Worker, defer
 from gpuiso.errors import WorkerCrashedError
 from gpuiso.sandbox._messages import Kind, pack_error
 
@@ -138,5 +138,4 @@ class WorkerProcess:
     def abandon(self) -> None:
         """For a finalizer, which may neither wait nor lock."""
         self._connection.close()
-        with contextlib.suppress(RuntimeError):  # No thread can be started.
-            deferred.submit(self.kill, _SECONDS_TO_EXIT)  # A job's thread may keep it from exiting.
+        defer(self.kill, _SECONDS_TO_EXIT)  # A job's thread may keep it from exiting.

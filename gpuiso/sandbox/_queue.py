@@ -111,7 +111,9 @@ class JobQueue:
         refuse_in_background()
         if sys.is_finalizing():
             raise UnsupportedError("a sandbox's job cannot finish, since Python is exiting")
-        locks: list[Lock | _Completion] = [*self._locks, *self._completions()]
+        # No other job can hold up the running one, so waiting for each in turn scans no queue.
+        jobs = [completion] if completion is self._taken else self._completions()
+        locks: list[Lock | _Completion] = [*self._locks, *jobs]
         mid_job = self._thread.is_this_thread() and own is not self
         if mid_job or any(lock.held_here() for lock in locks):
             raise UnsupportedError(

@@ -158,16 +158,25 @@ def test_a_full_queue_does_not_block_the_worker(dropped):
 @pytest.mark.parametrize("exported", [False, True])
 def test_the_worker_queues_no_zeroing_behind_the_default_streams_work(emulator, exported):
     tenant = Runtime(driver=emulator.path).create_tenant("a", isolation="shared")
-    buffer = tenant.to_device([1])
+    kept = [tenant.to_device([1])]
     if exported:
-        capsule = buffer.__dlpack__()
+        kept.append(kept[0].__dlpack__())
         tenant.close()
     with emulator.hold(0):
         emulator.reset_calls()
-        tenant = buffer = capsule = None
+        del tenant, kept
         collected(lambda: emulator.calls("cuEventQuery") > 4)
-        assert emulator.calls("cuMemsetD8Async") == 0 and capsule is None
+        assert emulator.calls("cuMemsetD8Async") == 0
     until(lambda: emulator.live_handles() == [])
+
+
+def test_an_export_is_zeroed_and_freed_after_its_green_context_has_gone(emulator, runtime):
+    with runtime.create_tenant("a", sm_count=8) as tenant:
+        capsule = tenant.to_device([1]).__dlpack__()
+    emulator.reset_calls()
+    del capsule
+    until(lambda: emulator.live_handles() == [])
+    assert emulator.calls("cuMemsetD8Async") == 1
 
 
 def test_a_step_that_fails_in_the_background_is_logged_and_repeated(emulator, caplog):

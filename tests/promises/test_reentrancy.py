@@ -88,9 +88,8 @@ def intrude(emulator, name, options, source, intruder, due, hold=None):
         error = injection.run(operation, scene)
         emulator.release()
 
-        assert error is None or (injection.fired and isinstance(error, INTRUDERS[intruder])), repr(
-            error
-        )
+        expected = INTRUDERS[intruder] if injection.fired else ()
+        assert error is None or isinstance(error, expected), repr(error)
         refusals = UnsupportedError, QuotaExceededError, ClosedError
         assert injection.error is None or isinstance(injection.error, refusals), injection.error
         if injection.fired:

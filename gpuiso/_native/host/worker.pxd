@@ -1,1 +1,1 @@
-cdef int defer(step, double delay) except -1
+cpdef int defer(step, double delay) except -1

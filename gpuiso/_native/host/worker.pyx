@@ -178,7 +178,7 @@ os.register_at_fork(after_in_child=deferred.reset)
 atexit.register(deferred.stop)  # It must not be in the driver when the driver's exit handlers run.
 
 
-cdef int defer(step, double delay) except -1:
+cpdef int defer(step, double delay) except -1:
     """Has the worker do what a finalizer, or a call in the middle of another, may not."""
     try:
         deferred_worker.submit(step, delay)
