@@ -23,7 +23,7 @@ if sanitizers := os.environ.get("GPUISO_SANITIZE"):
     C_FLAGS += ["-UNDEBUG", "-fno-wrapv"]  # Python's own flags would hide faults.
 
 # Each file of the C core is linked once, into the module that wraps it.
-CORE_SOURCES = {"registry": ["csrc/core/registry.c"], "heap": ["csrc/core/heap.c"]}
+CORE_SOURCES = {"registry": ["registry"], "heap": ["heap", "placement", "blocks"]}
 # Cython's error paths make `cdef inline` functions look too large for the compiler to inline.
 HOT_FLAGS = {"launcher": ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]}
 
@@ -36,7 +36,7 @@ def native_module(source: str) -> Extension:
     name = Path(source).stem
     return Extension(
         ".".join(Path(source).with_suffix("").parts),
-        [source, *CORE_SOURCES.get(name, [])],
+        [source, *(f"csrc/core/{part}.c" for part in CORE_SOURCES.get(name, []))],
         include_dirs=["csrc"],
         depends=files("csrc/core", "*.h") + files("csrc/binding", "*.h"),
         # With the GIL to order them, holds need no locked instructions: see csrc/core/sync.h.

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gpuiso._base.dtypes import SMALL_FLOATS, small_float
 from gpuiso._native.buffers.buffer import Buffer, adopt_memory
-from gpuiso._native.buffers.dlpack import ForeignTensor
+from gpuiso._native.buffers.dlpack import ForeignTensor, take_tensor
 from gpuiso._native.buffers.exchange import refuse_if_isolated
 from gpuiso._native.tenant.state import TenantState
 from gpuiso._native.tenant.stream import Stream, borrow_stream, own_stream
@@ -28,7 +29,14 @@ def adopt_array(tenant: TenantState, array: Any, stream: Stream | None) -> Buffe
             raise tenant.context.foreign(f"buffer {array.handle}", array.owner)
         return array[:] if array.shape else array
     if hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__"):
-        return _adopt_dlpack(tenant, array, stream, handle or _LEGACY_STREAM)
+        _check_device(tenant, array)
+        try:
+            tensor = take_tensor(array, stream=handle or _LEGACY_STREAM)
+        except (BufferError, TypeError, ValueError, RuntimeError) as refusal:
+            if not _may_be_about_the_dtype(refusal, array):
+                raise
+        else:
+            return _adopt_tensor(tenant, array, stream, tensor)
     if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         return _adopt_interface(tenant, array, stream, interface)
     raise TypeError(
@@ -37,7 +45,17 @@ def adopt_array(tenant: TenantState, array: Any, stream: Stream | None) -> Buffe
     )
 
 
-def _adopt_dlpack(tenant: TenantState, array: Any, stream: Stream | None, consumer: int) -> Buffer:
+def _may_be_about_the_dtype(refusal: Exception, array: Any) -> bool:
+    """Whether the array interface may stand in. It must not get round a refusal of another kind."""
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface is None:
+        return False
+    kind = interface.get("typestr", "")[1:2]
+    # PyTorch refuses a lazily conjugated tensor, whose interface gives the values unconjugated.
+    return kind != "c" and (isinstance(refusal, BufferError) or kind not in "iuf")
+
+
+def _check_device(tenant: TenantState, array: Any) -> None:
     kind, ordinal = array.__dlpack_device__()
     if kind not in _DLPACK_DEVICE_MEMORY:
         raise TypeError(
@@ -49,11 +67,11 @@ def _adopt_dlpack(tenant: TenantState, array: Any, stream: Stream | None, consum
             f"cannot adopt memory on device {ordinal}: {tenant.context.who} is on device "
             f"{tenant.context.device.ordinal}"
         )
-    try:
-        capsule = array.__dlpack__(stream=consumer, max_version=(1, 0))
-    except TypeError:  # A producer from before DLPack 1.0.
-        capsule = array.__dlpack__(stream=consumer)
-    tensor = ForeignTensor(capsule)
+
+
+def _adopt_tensor(
+    tenant: TenantState, array: Any, stream: Stream | None, tensor: ForeignTensor
+) -> Buffer:
     _check_contiguous(tensor.shape, tensor.strides, tensor.dtype.itemsize)
     return adopt_memory(
         tenant,
@@ -76,8 +94,11 @@ def _adopt_interface(
     except KeyError as missing:
         raise ValueError(f"the array's __cuda_array_interface__ lacks {missing}") from None
     fields = interface.get("descr", ())
+    name = str(getattr(array, "dtype", "")).rpartition(".")[2]  # as in torch.bfloat16
     if dtype.kind == "V" and fields and all(field[0] for field in fields):
         dtype = np.dtype(fields)
+    elif dtype.kind == "V" and name in SMALL_FLOATS and SMALL_FLOATS[name][1] == dtype.itemsize:
+        dtype = small_float(name)  # The interface itself has no word for it.
     if interface.get("mask") is not None or not dtype.isnative:
         raise ValueError("cannot adopt a masked or byte-swapped array")
     if interface.get("stream") == 0:

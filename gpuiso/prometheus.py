@@ -24,6 +24,8 @@ _GAUGES = {
     "bytes_in_use": "Device memory charged to the tenant's buffers.",
     "bytes_reserved": "Device memory that the tenant holds from the driver, cache included.",
     "peak_bytes": "The most device memory that the tenant has had in use.",
+    "module_bytes": "Device memory charged to the code and variables of the tenant's modules.",
+    "pinned_bytes": "Host memory in the tenant's pinned arrays.",
     "buffers": "The tenant's live buffers.",
     "kernels": "The tenant's registered kernels.",
 }

@@ -5,23 +5,27 @@ from __future__ import annotations
 import os
 
 from gpuiso._base import log
-from gpuiso._base.options import TenantOptions, check_count
+from gpuiso._base.options import TenantOptions, check_count, check_type
 from gpuiso._base.sizes import parse_size
 from gpuiso._base.types import DeviceInfo, IsolationKind, Priority, RuntimeStats
+from gpuiso._native.buffers.buffer import Buffer, owner_of, share, state_of
 from gpuiso._native.device.discovery import find_driver
+from gpuiso._native.host.worker import deferred
 from gpuiso._native.memory.heap import Budget
 from gpuiso._native.tenant.roster import Roster
 from gpuiso._native.tenant.state import TenantState
 from gpuiso._registries import KernelRegistry, MemoryRegistry
-from gpuiso.errors import InvalidHandleError
+from gpuiso.errors import InvalidHandleError, OwnershipError
 from gpuiso.tenant import Tenant
+
+_SECONDS_FOR_SHARES = 1
 
 
 class Runtime:
     """Shares one device among tenants.
 
     `driver` is "cuda", "emulator", "auto" or a library's path; None means $GPUISO_DRIVER, else
-    "auto". `memory_limit` bounds the bytes that all the tenants have in use together.
+    "auto". `memory_limit` bounds the buffers of all the tenants together, caches included.
     """
 
     def __init__(
@@ -76,12 +80,15 @@ class Runtime:
         max_kernels: int = 4096,
         max_in_flight: int | None = None,
         sm_count: int | None = None,
+        module_limit: int | str | None = None,
+        pinned_limit: int | str | None = None,
     ) -> Tenant:
         """Returns a tenant with all that was asked for, or raises.
 
-        `reserve` takes the whole `memory_limit` from the driver at once. `max_in_flight` makes a
-        launch wait while that many are unfinished. `sm_count` confines its kernels to that many
-        SMs, rounded up to what the device can give.
+        `memory_limit` bounds its buffers, `module_limit` its modules' code and variables, and
+        `pinned_limit` its pinned host arrays. `reserve` takes the whole `memory_limit` from the
+        driver at once. `max_in_flight` makes a launch wait while that many are unfinished.
+        `sm_count` confines its kernels to that many SMs, rounded up to what the device can give.
         """
         options = TenantOptions(locals())
         self._roster.check_open()
@@ -105,6 +112,37 @@ class Runtime:
             raise
         return tenant
 
+    def set_limits(self, tenant: Tenant, **limits: int | str | None) -> None:
+        """Changes memory_limit, module_limit, pinned_limit or max_in_flight. None lifts a limit.
+
+        One that is lowered below what is in use refuses new requests, and takes nothing away.
+        """
+        state = self._own(tenant)
+        checked = state.options.check_changes(limits)
+        state.set_limits(checked)
+        log.info("set the limits of %s: %s", state.context.who, checked)
+
+    def share(self, buffer: Buffer, tenant: Tenant) -> Buffer:
+        """Returns a read-only buffer of `tenant`'s over the same memory as `buffer`.
+
+        Work on it comes after the work queued on `buffer` so far. The memory stays charged to its
+        owner, and lives until its last holder lets go, even if the owner frees it or closes.
+        """
+        borrower = self._own(tenant)
+        self._refuse_stranger(owner_of(check_type(buffer, Buffer, "buffer")))
+        return share(buffer, borrower)
+
+    def _own(self, tenant: Tenant) -> TenantState:
+        state = state_of(check_type(tenant, Tenant, "tenant"))
+        self._refuse_stranger(state)
+        return state
+
+    def _refuse_stranger(self, state: TenantState) -> None:
+        self._roster.check_open()
+        if self._roster.with_id(state.context.owner) is None:
+            state.context.check_open()
+            raise OwnershipError(f"{state.context.who} belongs to another runtime")
+
     def tenant(self, name: str) -> Tenant:
         """Returns the open tenant with this name, or raises InvalidHandleError."""
         tenant: Tenant | None = self._roster.with_name(name)
@@ -124,6 +162,8 @@ class Runtime:
             *self._budget.usage(),
             buffers=sum(stats.buffers for stats in each),
             kernels=sum(stats.kernels for stats in each),
+            module_bytes=sum(stats.module_bytes for stats in each),
+            pinned_bytes=sum(stats.pinned_bytes for stats in each),
             launches=launches + sum(stats.launches for stats in each),
             rejections=rejections + sum(stats.rejections for stats in each),
             tenants=sum(not tenant.closed for tenant in tenants),
@@ -140,6 +180,8 @@ class Runtime:
                 tenant.close()
             except Exception as error:  # The others must still close.
                 failures.append(error)
+        if self._budget.usage()[1] and not failures:
+            deferred.wait(_SECONDS_FOR_SHARES)  # It frees what an owner closed earlier had shared.
         if was_open:
             log.info("closed the runtime of device %d", self._device.ordinal)
         if failures:

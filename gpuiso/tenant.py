@@ -69,8 +69,18 @@ class Tenant(Allocator):
 
     @property
     def memory_limit(self) -> int | None:
-        """Its quota in bytes, or None."""
+        """Its quota for buffers in bytes, or None."""
         return self._state.options.memory_limit
+
+    @property
+    def module_limit(self) -> int | None:
+        """Its quota for modules' code and variables in bytes, or None."""
+        return self._state.options.module_limit
+
+    @property
+    def pinned_limit(self) -> int | None:
+        """Its quota for pinned host arrays in bytes, or None."""
+        return self._state.options.pinned_limit
 
     @property
     def closed(self) -> bool:
@@ -78,7 +88,7 @@ class Tenant(Allocator):
         return self._state.context.closed
 
     def pinned(self, shape: int | Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
-        """Returns a zeroed, page-locked host array for non-blocking copies. It is not charged."""
+        """Returns a zeroed, page-locked host array for non-blocking copies."""
         return pinned_array(self._state, *layout(shape, dtype))
 
     def adopt(self, array: object, *, stream: Stream | None = None) -> Buffer:

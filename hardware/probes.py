@@ -145,6 +145,20 @@ def stalls(driver: Driver) -> Answers:
         )
 
 
+def allocation_rounding(driver: Driver) -> Answers:
+    def free_bytes() -> int:
+        driver.call("cuMemGetInfo_v2", byref(free := c_size_t()), byref(c_size_t()))
+        return free.value
+
+    count = 64  # Several, since small ones may share a page.
+    for kibibytes in (64, 600, 1100, 2100):
+        before = free_bytes()
+        for _ in range(count):
+            driver.create("cuMemAlloc_v2", c_size_t(kibibytes << 10))
+        taken = (before - free_bytes()) // count >> 10
+        yield f"How much of the device does an allocation of {kibibytes} KiB take?", f"{taken} KiB"
+
+
 def green_contexts(driver: Driver) -> Answers:
     if driver.version < 12050:
         yield "Are there green contexts with streams?", "no: they need a driver for CUDA 12.5"
@@ -212,6 +226,7 @@ PROBES: dict[str, Callable[[Driver], Answers]] = {
         another_contexts_memory,
         queue_depth,
         stalls,
+        allocation_rounding,
         green_contexts,
         printed_text,
         wait_costs,

@@ -50,12 +50,15 @@
     GI_SYMBOL(X, cuEventDestroy, 4000, CUevent) \
     GI_SYMBOL(X, cuMemAlloc, 3020, CUdeviceptr *, size_t) \
     GI_SYMBOL(X, cuMemFree, 3020, CUdeviceptr) \
+    GI_SYMBOL(X, cuMemGetInfo, 3020, size_t *, size_t *) \
     GI_SYMBOL(X, cuMemHostRegister, 6050, void *, size_t, unsigned int) \
     GI_SYMBOL(X, cuMemHostUnregister, 4000, void *) \
     GI_SYMBOL(X, cuMemcpyHtoDAsync, 3020, CUdeviceptr, const void *, size_t, CUstream) \
     GI_SYMBOL(X, cuMemcpyDtoHAsync, 3020, void *, CUdeviceptr, size_t, CUstream) \
     GI_SYMBOL(X, cuMemcpyDtoDAsync, 3020, CUdeviceptr, CUdeviceptr, size_t, CUstream) \
     GI_SYMBOL(X, cuMemsetD8Async, 3020, CUdeviceptr, unsigned char, size_t, CUstream) \
+    GI_SYMBOL(X, cuMemsetD16Async, 3020, CUdeviceptr, unsigned short, size_t, CUstream) \
+    GI_SYMBOL(X, cuMemsetD32Async, 3020, CUdeviceptr, unsigned int, size_t, CUstream) \
     GI_SYMBOL(X, cuPointerGetAttributes, 7000, unsigned int, CUpointer_attribute *, void **, \
         CUdeviceptr) \
     GI_SYMBOL(X, cuModuleLoadDataEx, 2010, CUmodule *, const void *, unsigned int, \

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuiso._base.dtypes import as_dtype, device_dtype, name_of, same_items
 from gpuiso._base.sizes import MAX_SIZE
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
+    from gpuiso._base.dtypes import DType
+
     Array = NDArray[Any]
-    DType = np.dtype[Any]
 
 _MAX_DIMENSIONS = 32  # The least that any supported numpy allows.
 
@@ -29,38 +31,25 @@ def layout(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], DType, int]:
         raise ValueError(f"shape cannot have a negative dimension, but is {shape!r}")
     if len(extents) > _MAX_DIMENSIONS:
         raise ValueError(f"shape has {len(extents)} dimensions; the limit is {_MAX_DIMENSIONS}")
-    item = device_dtype(np.dtype(dtype))
+    item = device_dtype(as_dtype(dtype))
     if math.prod(filter(None, extents)) * item.itemsize > MAX_SIZE:
         raise OverflowError(f"shape {shape!r} of {item} is too large: a size must fit in 63 bits")
     return extents, item, math.prod(extents) * item.itemsize
 
 
-def device_dtype(dtype: DType) -> DType:
-    """Returns the dtype in the device's byte order, which is the host's."""
-    if dtype.hasobject:
-        raise TypeError(f"dtype {dtype} holds Python objects, which cannot go to the device")
-    if dtype.itemsize == 0 or dtype.subdtype is not None:
-        raise TypeError(f"dtype {dtype} is not one item of a fixed size; put extents in the shape")
-    return dtype if dtype.isnative and dtype.names is None else dtype.newbyteorder("=")
-
-
 def check_fit(dtype: DType | None, nbytes: int, src_dtype: DType | None, src_nbytes: int) -> None:
     """Raises unless the source fits the destination. A dtype of None means raw bytes."""
-    if dtype is not None and src_dtype is not None and dtype != src_dtype:
-        raise TypeError(f"cannot copy {src_dtype} into {dtype}: a copy never converts")
+    if dtype is not None and src_dtype is not None and not same_items(dtype, src_dtype):
+        raise TypeError(
+            f"cannot copy {name_of(src_dtype)} into {name_of(dtype)}: a copy never converts"
+        )
     if nbytes != src_nbytes:
         raise ValueError(f"cannot copy {src_nbytes} bytes into {nbytes}: the sizes must be equal")
 
 
 def for_upload(host: Any) -> tuple[Array, DType | None]:
-    """Returns any array-like as a plain array, and the dtype that its buffer should have."""
-    if hasattr(type(host), "__cuda_array_interface__"):
-        if not hasattr(type(host), "__array__"):
-            raise TypeError("this array is on a device already; use adopt() or copy_from()")
-    elif isinstance(host, (bytes, bytearray, memoryview)):
-        array, dtype = _view(host)
-        return _plain(array), dtype
-    array, dtype = _view(np.asarray(host))
+    """Returns an array or bytes as a plain array, and the dtype that its buffer should have."""
+    array, dtype = _view(host)
     return _plain(array), dtype
 
 

@@ -13,6 +13,8 @@ from gpuiso.errors import UnsupportedError
 
 _T = TypeVar("_T")
 
+_LIMITS = ("memory_limit", "module_limit", "pinned_limit", "max_in_flight")
+
 
 class TenantOptions:
     """The arguments of Runtime.create_tenant, checked. It raises for what no device could grant."""
@@ -29,12 +31,26 @@ class TenantOptions:
         self.name = str(name)
         self.isolation = IsolationKind(given["isolation"])
         self.memory_limit = optional("memory_limit", parse_size)
+        self.module_limit = optional("module_limit", parse_size)
+        self.pinned_limit = optional("pinned_limit", parse_size)
         self.reserve = bool(given["reserve"])
         self.priority = check_priority(given["priority"])
         self.max_kernels = check_count(given["max_kernels"], "max_kernels", least=0)
         self.max_in_flight = optional("max_in_flight", check_count)
         self.sm_count = optional("sm_count", check_count)
         self._refuse_conflicts()
+
+    def limits(self) -> dict[str, int | None]:
+        """Returns those that can change."""
+        return {name: getattr(self, name) for name in _LIMITS}
+
+    def check_changes(self, changes: Mapping[str, Any]) -> dict[str, int | None]:
+        """Returns the arguments of Runtime.set_limits, checked."""
+        for name in changes:
+            if name not in _LIMITS:
+                raise TypeError(f"{name!r} is not a limit that can change: {', '.join(_LIMITS)}")
+        changed = TenantOptions({**vars(self), **changes})
+        return {name: getattr(changed, name) for name in changes}
 
     def _refuse_conflicts(self) -> None:
         if self.reserve and self.memory_limit is None:

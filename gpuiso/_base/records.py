@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuiso._base.arrays import device_dtype
+from gpuiso._base.dtypes import device_dtype
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-    from gpuiso._base.arrays import Array, DType
+    from gpuiso._base.arrays import Array
+    from gpuiso._base.dtypes import DType
 
 
 def build_record(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, NoReturn
 
@@ -92,6 +92,7 @@ class TenantStats:
 
     `bytes_in_use` is what its buffers are charged, and `bytes_reserved` what it holds from the
     driver, cache included. `rejections` counts refusals of ownership, liveness or quota.
+    `module_bytes` and `pinned_bytes` are what counts against module_limit and pinned_limit.
     """
 
     bytes_in_use: int
@@ -101,6 +102,8 @@ class TenantStats:
     kernels: int
     launches: int
     rejections: int
+    module_bytes: int = field(default=0, kw_only=True)
+    pinned_bytes: int = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,7 @@ class RuntimeStats(TenantStats):
 
     `launches` and `rejections` include tenants that have closed. A tenant with reserve=True counts
     its whole limit towards `bytes_in_use` and `peak_bytes`, as it does towards the runtime's limit.
+    What a closed tenant had shared counts until the last share ends.
     """
 
     tenants: int

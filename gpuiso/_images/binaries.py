@@ -19,17 +19,20 @@ ELF_MAGIC = b"\x7fELF"
 FATBIN_MAGIC = b"\x50\xed\x55\xba"
 
 _ELF_HEADER = struct.Struct("<4sBB10xHHIQQQIHHHHHH")
-_SECTION = struct.Struct("<II16xQQII16x")
+_SECTION = struct.Struct("<IIQ8xQQII16x")
 _SEGMENT = struct.Struct("<8xQ16xQ16x")
 _SYMBOL = struct.Struct("<IBBH16x")
 _EM_CUDA = 190
 _SHT_SYMTAB = 2
 _SHT_CUDA_INFO = 0x70000000
+_SHF_ALLOC = 2
 _SHN_XINDEX = 0xFFFF
 _STT_FUNC = 2
 _STO_CUDA_ENTRY = 0x10
 # Null, NOBITS, and the global, local, shared and reserved shared memory of relocatable code.
 _SECTIONS_WITHOUT_BYTES = (0, 8, 0x70000007, 0x70000009, 0x7000000A, 0x70000015)
+# Memory on the chip, and second descriptions of other sections.
+_SECTIONS_NOT_LOADED = (b".nv.shared", b".nv.merc")
 
 _ATTRIBUTE = struct.Struct("<BBH")
 _BLOCK = struct.Struct("<III")
@@ -46,6 +49,7 @@ _COMPRESSED = 0xF000
 class _Section(NamedTuple):
     name: int
     type: int
+    flags: int
     offset: int
     size: int
     link: int
@@ -77,14 +81,14 @@ class _Region:
 def cubin_entries(data: bytes) -> dict[str, Entry]:
     """Check a cubin, and give its kernels."""
     cubin = _Region(data, "cubin")
-    sections = _read_sections(cubin)
+    sections, _ = _read_sections(cubin)
     symbols = next((section for section in sections if section.type == _SHT_SYMTAB), None)
     if symbols is None or symbols.size % _SYMBOL.size:
         raise cubin.damaged("it has no valid symbol table")
     table = cubin.read(symbols.offset, symbols.size, "symbol table")
     names = _read_strings(cubin, sections, symbols.link)
     attributes = [section for section in sections if section.type == _SHT_CUDA_INFO]
-    # TenantState that overlap could make the time to read them quadratic.
+    # Sections that overlap could make the time to read them quadratic.
     unread = len(data) - sum(section.size for section in attributes)
     if unread < 0:
         raise cubin.damaged("its sections overlap")
@@ -102,6 +106,16 @@ def cubin_entries(data: bytes) -> dict[str, Entry]:
                 raise cubin.damaged("its kernels' names overlap")
             entries[name.decode(errors="replace")] = by_code_section.get(code_section, Entry())
     return entries
+
+
+def cubin_footprint(data: bytes) -> int:
+    """Give the size of a cubin's code, constants and variables."""
+    sections, names = _read_sections(_Region(data, "cubin"))
+    return sum(
+        section.size
+        for section in sections
+        if section.flags & _SHF_ALLOC and not names.startswith(_SECTIONS_NOT_LOADED, section.name)
+    )
 
 
 def fatbin_members(data: bytes) -> Iterator[tuple[str | None, bytes]]:
@@ -125,7 +139,8 @@ def fatbin_members(data: bytes) -> Iterator[tuple[str | None, bytes]]:
         offset += header_size + size
 
 
-def _read_sections(cubin: _Region) -> list[_Section]:
+def _read_sections(cubin: _Region) -> tuple[list[_Section], bytes]:
+    """Give the sections, and the table of their names."""
     header = _ELF_HEADER.unpack(cubin.read(0, _ELF_HEADER.size, "header"))
     magic, word_size, byte_order, _, machine, _, _, segments_at, sections_at = header[:9]
     segment_size, segment_count, section_size, section_count, names_index = header[11:]
@@ -152,7 +167,7 @@ def _read_sections(cubin: _Region) -> list[_Section]:
     )
     if any(section.name >= len(names) for section in sections):
         raise cubin.damaged("a section's name is outside the string table")
-    return sections
+    return sections, names
 
 
 def _read_strings(cubin: _Region, sections: list[_Section], index: int) -> bytes:

@@ -7,8 +7,15 @@ from typing import NamedTuple
 
 from gpuiso._base.files import Source, read_source, refusal, refuse_nul, to_utf8
 from gpuiso._base.params import Entry
-from gpuiso._images.binaries import ELF_MAGIC, FATBIN_MAGIC, cubin_entries, fatbin_members
+from gpuiso._images.binaries import (
+    ELF_MAGIC,
+    FATBIN_MAGIC,
+    cubin_entries,
+    cubin_footprint,
+    fatbin_members,
+)
 from gpuiso._ptx import signatures
+from gpuiso._ptx.footprint import footprint
 
 _CUDA_SOURCE = r"\b__(?:global|device|constant)__\b|#[ \t]*include\b"
 _NON_ASCII_TO_MARK = bytes(range(128)) + b"?" * 128
@@ -21,7 +28,8 @@ class Image(NamedTuple):
     kind: str  # "ptx", "cubin" or "fatbin".
     size: int  # In bytes, as the user gave it.
     entries: dict[str, Entry]
-    complete: bool  # Whether `entries` is known to list every kernel.
+    complete: bool  # Whether `entries` is known to list every kernel, and `footprint` to cover all.
+    footprint: int  # The device memory that its code and variables take.
 
 
 def read_image(image: Source) -> Image:
@@ -33,7 +41,7 @@ def read_image(image: Source) -> Image:
         raise refusal("the image is empty")
     start = data[: len(ELF_MAGIC)]  # Fewer bytes, where even the magic is cut short.
     if ELF_MAGIC.startswith(start):
-        return Image(data, "cubin", len(data), cubin_entries(data), complete=True)
+        return Image(data, "cubin", len(data), cubin_entries(data), True, cubin_footprint(data))
     if FATBIN_MAGIC.startswith(start):
         return _read_fatbin(data)
     return _read_ptx(data)
@@ -55,7 +63,9 @@ def _read_ptx(data: bytes) -> Image:
             f"fatbin; it starts with {data[:32]!r}"
         )
     refuse_nul(text, "the PTX")
-    return Image(text + b"\0", "ptx", len(data), signatures.read_entries(code), complete=True)
+    return Image(
+        text + b"\0", "ptx", len(data), signatures.read_entries(code), True, footprint(code)
+    )
 
 
 def _to_ascii(ptx: bytes) -> bytes:
@@ -65,17 +75,19 @@ def _to_ascii(ptx: bytes) -> bytes:
 
 def _read_fatbin(data: bytes) -> Image:
     entries: dict[str, Entry] = {}
-    complete = True
+    complete, largest = True, 0  # The driver loads only one member.
     for kind, member in fatbin_members(data):
         if kind == "cubin":
-            found = cubin_entries(member)
+            found, needed = cubin_entries(member), cubin_footprint(member)
         elif kind == "ptx":
-            found = signatures.read_entries(signatures.strip_comments(_to_ascii(member).decode()))
+            code = signatures.strip_comments(_to_ascii(member).decode())
+            found, needed = signatures.read_entries(code), footprint(code)
         else:
-            found, complete = {}, False
+            found, needed, complete = {}, len(member), False
+        largest = max(largest, needed)
         for name, entry in found.items():
             entries[name] = _common_ground(entries[name], entry) if name in entries else entry
-    return Image(data, "fatbin", len(data), entries, complete)
+    return Image(data, "fatbin", len(data), entries, complete, largest)
 
 
 def _common_ground(first: Entry, second: Entry) -> Entry:

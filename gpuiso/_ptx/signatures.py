@@ -80,7 +80,8 @@ def _check_nesting(code: str) -> None:
         raise refusal(f"the PTX nests brackets more than {MAX_NESTING} deep, as no compiler does")
 
 
-def _integer(text: str) -> int:
+def read_integer(text: str) -> int:
+    """Give the value of an integer as PTX writes it, or raise ValueError."""
     digits = text.removesuffix("U")
     return int(digits, 8 if digits.isdigit() and digits.startswith("0") else 0)
 
@@ -90,7 +91,7 @@ def _block_directive(directive: str, text: str) -> tuple[int, int, int] | None:
     match = re.search(rf"\.{directive}\s+({_NUMBER}){following}{following}", text)
     if match is None:
         return None
-    x, y, z = map(_integer, match.groups("1"))
+    x, y, z = map(read_integer, match.groups("1"))
     return x, y, z
 
 
@@ -128,7 +129,7 @@ def _too_many_parameters(entry: str) -> CompileError:
 def _declared_type(param: re.Match[str]) -> ParamType | None:
     """Give what the declaration alone says of a parameter."""
     letter, width = param["letter"], int(param["bits"]) // 8
-    size = width * _integer(param["count"] or "1")
+    size = width * read_integer(param["count"] or "1")
     # After .ptr, an alignment is that of the memory pointed to.
     alignment = param["align"] or (None if param["ptr"] else param["later_align"])
     if param["count"] or width == 16 or (letter == "f" and width < 4):
@@ -141,7 +142,7 @@ def _declared_type(param: re.Match[str]) -> ParamType | None:
         kind = "untyped"
     else:
         kind = "int_or_pointer" if width == 8 else "int"
-    return ParamType(kind, size, max(width, _integer(alignment or "1"))) if size else None
+    return ParamType(kind, size, max(width, read_integer(alignment or "1"))) if size else None
 
 
 def _settle(param: Param, uses: set[str]) -> str:

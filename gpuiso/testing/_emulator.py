@@ -253,8 +253,10 @@ class Emulator:
     def live_handles(self) -> list[str]:
         """List what has been created and not destroyed, as "stream 0x...", "device memory 0x...".
 
-        The primary context is not listed.
+        The primary context is not listed. What gpuiso is releasing in the background gets a moment
+        to go first.
         """
+        deferred.wait(0.1)
         return self._report("handles")
 
     def undefined_behaviour(self, *, clear: bool = False) -> list[str]:

@@ -65,13 +65,12 @@ def test_bad_copies_are_refused_and_change_nothing(tenant):
         (lambda: x.copy_from(np.zeros(5, np.float32)), ValueError, "20 bytes into 16"),
         (lambda: x.copy_from(tenant.zeros(4, np.int32)), TypeError, "never converts"),
         (lambda: x.copy_from(b"short"), ValueError, "sizes must be equal"),
-        (lambda: x.copy_from([1, 2, 3, 4]), TypeError, "not list"),
+        (lambda: x.copy_from([1, 2, 3, 4]), TypeError, "int64 into float32"),
         (lambda: x.copy_to(bytes(16)), ValueError, "read-only"),
         (lambda: x[:3].copy_from(x[1:]), ValueError, "overlap"),
         (lambda: x.fill_bytes(256), ValueError, "0 to 255"),
         (lambda: x.to_numpy(stream=0), TypeError, "adopt_stream"),
         (lambda: tenant.to_device(np.array([None])), TypeError, "Python objects"),
-        (lambda: tenant.to_device(x), TypeError, "on a device already"),
     ]:
         with pytest.raises(error, match=cause):
             call()
@@ -118,7 +117,7 @@ def test_a_view_keeps_its_base(tenant):
     assert tenant.stats().bytes_in_use == 0
 
 
-@pytest.mark.parametrize("index", [0, slice(0, 4, 2), (slice(1), slice(1))])
+@pytest.mark.parametrize("index", [True, slice(0, 4, 2), (slice(1), slice(1))])
 def test_only_contiguous_slices_are_views(tenant, index):
     with pytest.raises((TypeError, ValueError), match=r"slice|step"):
         tenant.to_device(GRID)[index]

@@ -47,10 +47,10 @@ def test_the_runtimes_counters_include_closed_tenants(runtime, tenant, other, in
     increment(counter)
     with pytest.raises(InvalidHandleError):
         tenant.buffer(0)
-    assert dataclasses.astuple(tenant.stats()) == (256, 2 << 20, 256, 1, 1, 1, 1)
+    assert dataclasses.astuple(tenant.stats())[:7] == (256, 2 << 20, 256, 1, 1, 1, 1)
     _theirs = other.alloc(512)
     tenant.close()
-    assert dataclasses.astuple(runtime.stats()) == (512, 2 << 20, 768, 1, 0, 1, 1, 1)
+    assert dataclasses.astuple(runtime.stats()) == (512, 2 << 20, 768, 1, 0, 1, 1, 0, 0, 1)
     with pytest.raises(dataclasses.FrozenInstanceError):
         runtime.stats().launches = 0
 
@@ -71,9 +71,13 @@ def test_metrics_survive_any_name(runtime, tenant, increment, counter):
     labels = {"tenant": "alice", "isolation": "stream_isolated"}
     assert registry.get_sample_value("gpuiso_launches_total", labels) == 1
     assert registry.get_sample_value("gpuiso_bytes_in_use", labels) == 256
+    assert (
+        registry.get_sample_value("gpuiso_module_bytes", labels) == tenant.stats().module_bytes > 0
+    )
+    assert registry.get_sample_value("gpuiso_pinned_bytes", labels) == 0
     tenant.close()
     families = list(text_string_to_metric_families(client.generate_latest(registry).decode()))
-    assert len(families) == 7
+    assert len(families) == 9
     scraped = [sample.labels["tenant"] for sample in families[0].samples]
     assert scraped == [*names, f"\\ud800 (id {surrogate.id})"]
 

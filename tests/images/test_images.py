@@ -117,16 +117,16 @@ def test_a_pipe_is_held_to_the_limit_too(tmp_path, monkeypatch):
 )
 def test_a_cubin_gives_its_kernels_and_their_bounds(options):
     cubin = assemble(PTX, *options)
-    assert read_image(cubin) == (cubin, "cubin", len(cubin), UNTYPED, True)
+    assert read_image(cubin)[:5] == (cubin, "cubin", len(cubin), UNTYPED, True)
     assert UNTYPED["every_type"] == Entry(None, None, 96)
 
 
 def test_a_fatbin_gives_what_its_readable_members_show():
     cubin = assemble(PTX)
-    assert read_image(bundle(cubin, PTX))[3:] == (CLEAN.entries, True)
-    assert read_image(bundle(PTX, cubin))[3:] == (CLEAN.entries, True)
-    assert read_image(bundle(cubin))[3:] == (UNTYPED, True)
-    assert read_image(bundle(cubin, PTX, compress=True))[3:] == ({}, False)
+    assert read_image(bundle(cubin, PTX))[3:5] == (CLEAN.entries, True)
+    assert read_image(bundle(PTX, cubin))[3:5] == (CLEAN.entries, True)
+    assert read_image(bundle(cubin))[3:5] == (UNTYPED, True)
+    assert read_image(bundle(cubin, PTX, compress=True))[3:5] == ({}, False)
 
 
 def test_a_fatbin_is_held_only_to_bounds_that_all_members_share():

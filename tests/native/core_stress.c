@@ -39,9 +39,16 @@ static gi_block *allocate(gi_heap *heap, uint64_t size) {
     gi_block *block = NULL;
     if (gi_heap_alloc(heap, size, &block) != GI_NEEDS_ROOM) return block;
     uint64_t segment;
-    while (!(segment = gi_heap_reserve(heap, size, false)))
+    while (gi_heap_reserve(heap, size, false, &segment) != GI_OK)
         if ((block = gi_heap_take(heap, size, true))) return block;
     return gi_heap_add_segment(heap, atomic_fetch_add(&next_address, GI_SLAB_BYTES), segment, size);
+}
+
+static void evict(gi_heap *heap) {
+    uint64_t evicted = gi_heap_evict(heap, GI_NO_LIMIT, true);
+    while (gi_heap_next_evicted(heap)) {
+    }
+    gi_heap_unreserve(heap, evicted, true);
 }
 
 static void retire(Buffer *buffer) {
@@ -82,6 +89,9 @@ static void *work(void *row) {
             refused++;
         }
         CHECK(gi_load(&budget.in_use) <= budget.limit);
+        CHECK(gi_load(&budget.committed) <= budget.limit);
+        if (rand_r(&seed) % 64 == 0 && gi_heap_cache(heaps[mine->owner]).idle)
+            evict(heaps[mine->owner]);
         Buffer *anyones = shelves[rand_r(&seed) % SHELVES];
         if (anyones) (rand_r(&seed) % 8 ? use : release)(anyones);
         if (gi_gate_enter(&gate)) {
@@ -100,7 +110,10 @@ static int compare_handles(const void *left, const void *right) {
 int main(void) {
     pthread_t threads[THREADS];
     registry = gi_registry_create();
-    for (int i = 0; i < OWNERS; i++) heaps[i] = gi_heap_create(LIMIT, &budget, false);
+    for (int i = 0; i < OWNERS; i++) {
+        heaps[i] = gi_heap_create(&budget, GI_NO_LIMIT, false);
+        CHECK(gi_heap_set_limit(heaps[i], LIMIT));
+    }
     for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, work, buffers[i]);
     while (made < ROUNDS / 2) sched_yield();
     CHECK(gi_gate_shut(&gate) && !gi_gate_shut(&gate));
@@ -120,9 +133,11 @@ int main(void) {
     for (int i = 0; i < OWNERS; i++) {
         gi_usage usage = gi_heap_usage(heaps[i]);
         CHECK(usage.in_use == 0 && usage.peak <= LIMIT && usage.reserved <= GI_SLAB_BYTES);
-        CHECK(gi_heap_take(heaps[i], usage.reserved, true)); /* every neighbour has merged */
+        CHECK(gi_heap_cache(heaps[i]).idle == usage.reserved);
+        evict(heaps[i]);
         gi_heap_destroy(heaps[i]);
     }
+    CHECK(gi_load(&budget.reserved) == 0 && gi_load(&budget.committed) == 0);
     gi_registry_destroy(registry);
     printf("core: %lu buffers made and retired, %lu refused\n", made, refused);
 }

@@ -4,10 +4,18 @@ import asyncio
 import itertools
 
 import numpy as np
+from support.exchange import Exporter
 from support.kernels import PROBES
 
 import gpuiso
 from gpuiso import CudaOperation
+
+RUNTIME_LIMIT = 96 << 20
+LARGE_MODULE = ".version 8.0\n.target sm_75\n.address_size 64\n.global .b8 a[600000];"
+
+
+def open_runtime(emulator):
+    return gpuiso.Runtime(driver=emulator.path, memory_limit=RUNTIME_LIMIT)
 
 
 class Scene:
@@ -15,7 +23,9 @@ class Scene:
 
     def __init__(self, runtime, options):
         self.runtime, self.options = runtime, options
-        self.tenant = tenant = runtime.create_tenant("a", memory_limit="16MiB", **options)
+        self.tenant = tenant = runtime.create_tenant(
+            "a", memory_limit="16MiB", module_limit="1MiB", pinned_limit="1MiB", **options
+        )
         self.module = tenant.load_module(PROBES)
         self.kernel = self.module.kernel("increment")
         self.x, self.y = tenant.zeros(1, "u4"), tenant.zeros(1, "u4")
@@ -47,6 +57,44 @@ def release_resources(scene):
     scene.tenant.synchronize()
 
 
+def share(scene):
+    with scene.runtime.create_tenant(str(next(NAMES))) as borrower:
+        scene.bound()
+        scene.runtime.share(scene.x, borrower).item()
+
+
+def outlive_the_owner(scene):
+    with scene.runtime.create_tenant(str(next(NAMES))) as owner:
+        shared = scene.runtime.share(owner.zeros(1, "u4"), scene.tenant)
+    shared.item()
+
+
+def lower_the_limits(scene):
+    scene.runtime.set_limits(scene.tenant, memory_limit="15MiB", max_in_flight=1)
+    with scene.runtime.create_tenant(str(next(NAMES)), **scene.options) as tenant:
+        tenant.alloc("4MiB").free()
+        scene.runtime.set_limits(tenant, memory_limit="1MiB")
+
+
+def resize_a_reservation(scene):
+    options = {"memory_limit": "2MiB", "reserve": True, **scene.options}
+    with scene.runtime.create_tenant(str(next(NAMES)), **options) as tenant:
+        scene.runtime.set_limits(tenant, memory_limit="4MiB")
+        tenant.alloc("4MiB").free()
+        scene.runtime.set_limits(tenant, memory_limit="1MiB")
+
+
+def evict_a_neighbour(scene):
+    with scene.runtime.create_tenant(str(next(NAMES)), **scene.options) as neighbour:
+        neighbour.alloc(RUNTIME_LIMIT - (4 << 20)).free()
+        scene.tenant.alloc("9MiB")
+
+
+def replace_at_the_limits(scene):
+    for _ in range(2):
+        scene.tenant.load_module(LARGE_MODULE), scene.tenant.pinned(600 << 10, "u1")
+
+
 OPERATIONS = {
     "create_tenant": lambda s: s.runtime.create_tenant(
         str(next(NAMES)), memory_limit="1MiB", reserve=True, **s.options
@@ -54,6 +102,16 @@ OPERATIONS = {
     "close": lambda s: s.tenant.close(),
     "alloc": lambda s: s.tenant.alloc("5MiB"),
     "alloc after a trim": lambda s: s.tenant.alloc("13MiB"),
+    "evict a neighbour": evict_a_neighbour,
+    "set_limits": lower_the_limits,
+    "resize a reservation": resize_a_reservation,
+    "replace at the limits": replace_at_the_limits,
+    "share": share,
+    "share and outlive the owner": outlive_the_owner,
+    "fill": lambda s: [s.tenant.empty(4, item).fill(1.1) for item in ("f2", "f8")],
+    "views": lambda s: s.x.view("u2").reshape(2, 1)[1].item(),
+    "to_device of a buffer": lambda s: s.tenant.to_device(s.x),
+    "to_device of a tensor": lambda s: s.tenant.to_device(Exporter(np.ones(2))),
     "zeros": lambda s: s.tenant.zeros(8, "u1"),
     "to_device": lambda s: s.tenant.to_device(np.ones(8)),
     "to_numpy": lambda s: s.x.to_numpy(stream=s.side),
@@ -92,11 +150,6 @@ CASES = [
     (name, tenant)
     for name in OPERATIONS
     for tenant in TENANTS
-    if not ("export" in name and tenant == "own context")
+    if not (("export" in name or "share" in name) and tenant == "own context")
     and not (name == "adopt_stream" and tenant != "shared")
 ]
-
-
-class Exporter:
-    def __init__(self, buffer):
-        self.__dlpack__, self.__dlpack_device__ = buffer.__dlpack__, buffer.__dlpack_device__

@@ -3,7 +3,7 @@
 import gc
 
 import pytest
-from operations import CASES, OPERATIONS, TENANTS, Scene
+from operations import CASES, OPERATIONS, TENANTS, Scene, open_runtime
 from support.driver import RawDriver
 from support.threads import in_background
 
@@ -15,7 +15,7 @@ UNKNOWN, OUT_OF_MEMORY = 999, 2
 
 
 def calls_made(emulator, operation, options):
-    with Runtime(driver=emulator.path) as runtime:
+    with open_runtime(emulator) as runtime:
         scene = Scene(runtime, options)
         emulator.reset_calls()
         operation(scene)
@@ -26,7 +26,7 @@ def fail_once(emulator, operation, options, function, nth, code):
     """True if the failure surfaced. Timing can spare a call, and some failures are overcome."""
     raw = RawDriver(emulator.path)
     theirs = raw.create_context()
-    with Runtime(driver=emulator.path) as runtime:
+    with open_runtime(emulator) as runtime:
         scene = Scene(runtime, options)
         before = runtime.stats()
         emulator.fail(function, nth, code)

@@ -1,6 +1,7 @@
 """Drives several tenants at random, and compares them with a plain Python model."""
 
 import contextlib
+import mmap
 from dataclasses import dataclass, field
 
 import hypothesis
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import rule
 from support.kernels import PROBES
 from support.peers import ON_HARDWARE
+from support.threads import until
 
 from gpuiso import (
     ClosedError,
@@ -23,6 +25,9 @@ from gpuiso import (
 )
 
 LIMIT = 4096
+PAGE = mmap.PAGESIZE
+MODULE = ".version 8.0\n.target sm_75\n.address_size 64\n.global .b8 a[4096];"
+MODULE_BYTES = 4096 + 16  # The variable, and one statement.
 ANY = st.integers(0, 11)  # A choice among whatever exists at that step.
 # Each tenant writes only bytes with its own number in the low bits, so a leak shows.
 TENANTS, STEP = 3, 4
@@ -34,6 +39,9 @@ class Party:
     mark: int
     streams: list
     add: object
+    limits: dict
+    kept: list = field(default_factory=list)  # (limit's name, charge, module or pinned array)
+    has_read: set = field(default_factory=set)  # the marks in what was shared with it
     closed: bool = False
     launches: int = 0
     rejections: int = 0
@@ -44,6 +52,13 @@ class Memory:
     party: Party
     content: np.ndarray
     freed: bool = False
+    lender: "Memory | None" = None  # of a share
+
+    def lenders(self):
+        return [self.lender, *self.lender.lenders()] if self.lender else []
+
+    def source(self):
+        return [self, *self.lenders()][-1]
 
 
 @dataclass
@@ -59,6 +74,7 @@ class Tenants(stateful.RuleBasedStateMachine):
         self.runtime, self.raw = Runtime(driver=driver), raw
         self.parties = [self.open(n, kind, False) for n, kind in enumerate(IsolationKind)]
         self.references, self.graphs, self.exports = [], [], []
+        self.longest_chain = 0  # of shares of shares
         for party in range(TENANTS):
             self.allocate(party, 64)
 
@@ -67,11 +83,15 @@ class Tenants(stateful.RuleBasedStateMachine):
             str(number), isolation=isolation, memory_limit=LIMIT, reserve=reserve
         )
         add = tenant.load_kernel(PROBES, "add_to_bytes")
-        return Party(tenant, number + 1, [None, tenant.create_stream()], add)
+        party = Party(tenant, number + 1, [None, tenant.create_stream()], add, {})
+        party.limits.update(memory_limit=LIMIT, module_limit=None, pinned_limit=None)
+        party.kept.append(("module_limit", tenant.stats().module_bytes, add))
+        return party
 
     def teardown(self):
         self.runtime.close()
         self.exports.clear()
+        until(lambda: self.runtime.stats().bytes_in_use == self.runtime.stats().bytes_reserved == 0)
 
     def pick(self, choice):
         if not self.references:
@@ -82,11 +102,26 @@ class Tenants(stateful.RuleBasedStateMachine):
         held = [each.memory for each in self.references + [used for _, used in self.graphs]]
         live = {memory for memory in held if not memory.freed}
         live |= {exported.memory for _, exported in self.exports}
-        return [-(-memory.content.size // 256) * 256 for memory in live if memory.party is party]
+        live |= {lender for memory in live for lender in memory.lenders()}
+        return [
+            0 if memory.lender else -(-memory.content.size // 256) * 256
+            for memory in live
+            if memory.party is party
+        ]
 
-    def attempt(self, party, references, call):
+    def settle(self):
+        """Ordering one tenant's writes with another's reads is the user's job. A share ends only
+        when its borrower's work has, and may be all that keeps another."""
+        for party in self.parties * self.longest_chain:
+            party.tenant.synchronize()
+
+    def attempt(self, party, references, call, writes=False):
         """Makes the call, expecting the refusal that the model predicts. True if it ran."""
         memories = [reference.memory for reference in references]
+        if writes and memories[0].lender and all(each.party is party for each in memories):
+            with pytest.raises((ValueError, ClosedError), match=r"read-only|closed"):
+                call()
+            return False
         if any(memory.party is not party for memory in memories):
             expected = OwnershipError
         elif party.closed:
@@ -104,16 +139,16 @@ class Tenants(stateful.RuleBasedStateMachine):
     @rule(who=ANY, size=st.sampled_from([0, 1, 256, 257, 1000, 3000]))
     def allocate(self, who, size):
         party = self.parties[who % TENANTS]
-        fits = sum(self.charged(party)) + -(-size // 256) * 256 <= LIMIT
+        fits = sum(self.charged(party)) + -(-size // 256) * 256 <= party.limits["memory_limit"]
         try:
             buffer = party.tenant.alloc(size)
         except QuotaExceededError as error:
             assert not fits or "no gap" in str(error)
             party.rejections += 1
             return
-        assert fits
+        assert fits or size == 0
         found = buffer.to_numpy()
-        assert set(found % STEP) <= {0, party.mark}
+        assert set(found % STEP) <= {0, party.mark, *party.has_read}
         self.references.append(Reference(buffer, Memory(party, found), found))
 
     @rule(which=ANY, start=ANY, stop=st.integers(-9, 300))
@@ -125,6 +160,86 @@ class Tenants(stateful.RuleBasedStateMachine):
             self.references.append(Reference(base.buffer[part], base.memory, base.content[part]))
 
         self.attempt(base.memory.party, [base], cut)
+
+    @rule(which=ANY, row=ANY)
+    def row(self, which, row):
+        base = self.pick(which)
+        rows = base.content.size // 4
+
+        def cut():
+            buffer = base.buffer[: 4 * rows].reshape(-1, 4)[row % rows].view("i1").view("u1")
+            content = base.content[: 4 * rows].reshape(-1, 4)[row % rows]
+            assert (len(buffer), buffer.size, buffer.ndim) == (4, 4, 1)
+            assert buffer[-1].item() == content[-1]
+            self.references.append(Reference(buffer, base.memory, content))
+
+        if rows:
+            self.attempt(base.memory.party, [base], cut)
+
+    @rule(which=ANY, who=ANY)
+    def share(self, which, who):
+        base, borrower = self.pick(which), self.parties[who % TENANTS]
+
+        def call():
+            buffer = self.runtime.share(base.buffer, borrower.tenant)
+            memory = Memory(borrower, base.content, lender=base.memory)
+            self.references.append(Reference(buffer, memory, base.content))
+            self.longest_chain = max(self.longest_chain, len(memory.lenders()))
+            borrower.has_read |= {memory.source().party.mark} | memory.source().party.has_read
+
+        with contextlib.suppress(UnsupportedError):  # CONTEXT_ISOLATED
+            self.attempt(base.memory.party, [base], call)
+
+    @rule(
+        who=ANY,
+        name=st.sampled_from(["memory_limit", "module_limit", "pinned_limit"]),
+        scale=st.sampled_from([0, 1, 2, 10]),
+        in_flight=st.sampled_from([None, 1, 3]),
+    )
+    def set_limits(self, who, name, scale, in_flight):
+        party = self.parties[who % TENANTS]
+        party.limits[name] = scale * LIMIT
+        self.runtime.set_limits(party.tenant, max_in_flight=in_flight, **{name: scale * LIMIT})
+
+    def keep(self, party, name, charge, make):
+        """Makes a module or a pinned array, or sees it refused."""
+        used = sum(each for kind, each, _ in party.kept if kind == name)
+        if party.limits[name] is None or used + charge <= party.limits[name]:
+            party.kept.append((name, charge, make()))
+            return
+        with pytest.raises(QuotaExceededError, match=name):
+            make()
+        party.rejections += 1
+
+    @rule(who=ANY, module=st.booleans())
+    def load_or_pin(self, who, module):
+        party = self.parties[who % TENANTS]
+        if module:
+            self.keep(party, "module_limit", MODULE_BYTES, lambda: party.tenant.load_module(MODULE))
+        else:
+            self.keep(party, "pinned_limit", PAGE, lambda: party.tenant.pinned(1, "u1"))
+
+    @rule(who=ANY)
+    def unload_or_unpin(self, who):
+        del self.parties[who % TENANTS].kept[1:2]
+
+    @rule(who=ANY)
+    def trim(self, who):
+        self.parties[who % TENANTS].tenant.trim()
+
+    @rule(which=ANY, stream=ANY, value=ANY, width=st.sampled_from([1, 2, 3, 4, 8]))
+    def fill_with_items(self, which, stream, value, width):
+        target = self.pick(which)
+        party, size = target.memory.party, target.content.size // width * width
+        item = bytes(STEP * (value + n) + party.mark for n in range(width))
+
+        def fill():
+            items = target.buffer[:size].view(f"S{width}")
+            items.fill(item, stream=party.streams[stream % 2])
+
+        writable = not (target.memory.freed or party.closed)
+        if self.attempt(party, [target], fill, writes=writable):
+            target.content[:size].view(f"S{width}").fill(item)
 
     @rule(which=ANY, stream=ANY, value=ANY, pinned=st.booleans())
     def write(self, which, stream, value, pinned):
@@ -140,7 +255,8 @@ class Tenants(stateful.RuleBasedStateMachine):
         def fill():
             target.buffer.fill_bytes(byte, stream=stream)
 
-        if self.attempt(party, [target], upload if pinned else fill):
+        pinned &= party.limits["pinned_limit"] is None
+        if self.attempt(party, [target], upload if pinned else fill, writes=True):
             target.content[:] = byte
 
     @rule(to=ANY, source=ANY)
@@ -148,9 +264,9 @@ class Tenants(stateful.RuleBasedStateMachine):
         target, source = self.pick(to), self.pick(source)
         party, size = target.memory.party, min(target.content.size, source.content.size)
         usable = all(not (e.memory.freed or e.memory.party.closed) for e in (target, source))
-        if usable and target.memory is not source.memory:
+        if usable and target.memory.source() is not source.memory.source():
             left, right = target.buffer[:size], source.buffer[:size]
-            if self.attempt(party, [target, source], lambda: left.copy_from(right)):
+            if self.attempt(party, [target, source], lambda: left.copy_from(right), writes=True):
                 target.content[:size] = source.content[:size]
 
     def order(self, party, stream):
@@ -169,7 +285,8 @@ class Tenants(stateful.RuleBasedStateMachine):
             size = target.content.size
             party.add.launch(target.buffer, size, STEP, grid=1, block=32, stream=stream)
 
-        if self.attempt(party, [target], call):
+        # Only the fence would stop a kernel that writes to a share.
+        if not target.memory.lender and self.attempt(party, [target], call):
             target.content += STEP
             party.launches += 1
 
@@ -190,7 +307,8 @@ class Tenants(stateful.RuleBasedStateMachine):
                 party.add.launch(target.buffer, target.content.size, STEP, grid=1, block=32)
             self.graphs = [*self.graphs[-2:], (graph, target)]
 
-        self.attempt(party, [target], record)
+        if not target.memory.lender:
+            self.attempt(party, [target], record)
 
     @rule(which=ANY, stream=ANY)
     def replay(self, which, stream):
@@ -211,7 +329,7 @@ class Tenants(stateful.RuleBasedStateMachine):
             self.attempt(
                 target.memory.party,
                 [target],
-                lambda: self.exports.append((target.buffer.__dlpack__(), target)),
+                lambda: self.exports.append((target.buffer.__dlpack__(max_version=(1, 0)), target)),
             )
 
     @rule()
@@ -250,17 +368,20 @@ class Tenants(stateful.RuleBasedStateMachine):
 
     @stateful.invariant()
     def counters_agree(self):
+        self.settle()
         for party in self.parties:
             stats, charges = party.tenant.stats(), self.charged(party)
             assert (stats.bytes_in_use, stats.buffers) == (sum(charges), len(charges))
             assert (stats.launches, stats.rejections) == (party.launches, party.rejections)
+            for name, found in ("module", stats.module_bytes), ("pinned", stats.pinned_bytes):
+                assert found == sum(each for kind, each, _ in party.kept if kind == f"{name}_limit")
 
 
 def test_tenants_agree_with_the_model(driver, raw):
     stateful.run_state_machine_as_test(
         lambda: Tenants(driver, raw),
         settings=hypothesis.settings(
-            max_examples=5 if ON_HARDWARE else 100,  # A real context is slow to make.
+            max_examples=5 if ON_HARDWARE else 200,  # A real context is slow to make.
             stateful_step_count=60,
             derandomize=True,
             database=None,

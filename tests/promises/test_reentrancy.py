@@ -10,7 +10,7 @@ import random
 from functools import partial
 
 import pytest
-from operations import CASES, OPERATIONS, TENANTS, Scene
+from operations import CASES, OPERATIONS, TENANTS, Scene, open_runtime
 from support.driver import RawDriver
 from support.injection import SOURCES, Injection, at_each_point, can_run_in_compiled_code
 
@@ -18,7 +18,6 @@ from gpuiso import (
     ClosedError,
     InvalidHandleError,
     QuotaExceededError,
-    Runtime,
     UnsupportedError,
 )
 
@@ -71,7 +70,7 @@ def intrude(emulator, name, options, source, intruder, due, hold=None):
     """Runs one case, checks all that must hold after it, and gives the Injection."""
     operation, raw = OPERATIONS[name], RawDriver(emulator.path)
     theirs = raw.create_context()
-    with Runtime(driver=emulator.path) as runtime:
+    with open_runtime(emulator) as runtime:
         scene, neighbour, filled = Scene(runtime, options), runtime.create_tenant("b"), []
         tenant, before = scene.tenant, scene.tenant.stats()
 

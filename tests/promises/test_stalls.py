@@ -3,11 +3,10 @@
 import ctypes
 
 import pytest
-from operations import CASES, OPERATIONS, TENANTS, Scene
+from operations import CASES, OPERATIONS, TENANTS, Scene, open_runtime
 from support.kernels import PROBES
 from support.scripts import run_quietly
 
-from gpuiso import Runtime
 from gpuiso.cli import main
 
 
@@ -22,7 +21,7 @@ def calls_with_the_gil(emulator):
 @pytest.mark.emulator(mps=True)
 @pytest.mark.parametrize(("name", "tenant"), CASES)
 def test_no_operation_calls_the_driver_with_the_gil(emulator, calls_with_the_gil, name, tenant):
-    with Runtime(driver=emulator.path) as runtime:
+    with open_runtime(emulator) as runtime:
         OPERATIONS[name](Scene(runtime, TENANTS[tenant]))
     assert calls_with_the_gil() == set()
 

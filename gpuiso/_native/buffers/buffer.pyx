@@ -8,17 +8,23 @@ from libc.stdint cimport uint64_t
 from ..host cimport core
 from ..host.core cimport gi_block, gi_gate_is_shut, gi_load, unlikely
 from ..host.interpreter cimport gi_forbid_new, gi_small_int, is_exact_tuple, tuple_items
+from ..memory.room cimport allocate_slowly
 from ..tenant.allocation cimport refuse_allocation, unregister_dropped
 from ..tenant.stream cimport state_of_stream
 from ..tenant.submit cimport claimed
 from . cimport exchange
 from . cimport transfer
 from .dlpack cimport DL_CUDA
+from .exports cimport check_shareable, hold_for_share, written_so_far
+
+from math import prod
 
 import numpy as np
 
-from gpuiso._base import arrays
+from gpuiso._base import arrays, views
+from gpuiso._base.dtypes import name_of
 from gpuiso._base.sizes import format_size, parse_size
+from gpuiso._native.buffers.uploads import host_array
 
 cdef object RAW_ITEM = np.dtype(np.uint8)
 
@@ -48,15 +54,18 @@ cdef long long plain_size(PyObject* shape, long long size) noexcept:
 
 cdef inline Buffer allocate(TenantState tenant, uint64_t nbytes):
     cdef Buffer buffer = Buffer.__new__(Buffer)
-    cdef gi_block* block
+    cdef gi_block* block = NULL
+    cdef core.gi_heap_result result
     # The gate is not held: a cached block needs only the books, which outlive the tenant.
     if unlikely(gi_gate_is_shut(&tenant.context.gate) or gi_load(&tenant.hook_count) != 0
                 or gi_load(&tenant.context.driver.failure) != 0):
         tenant.context.check_open()
         tenant.captures.refuse("allocate")
     if nbytes:
-        block = tenant.heap.allocate(nbytes)
-        buffer.block, buffer.address, buffer.size = block, block.address, nbytes
+        result = tenant.heap.charge(core.gi_charge_for(nbytes), &block)
+        if unlikely(result != core.GI_OK):
+            block = allocate_slowly(tenant.heap, nbytes, result)
+        buffer.block, buffer.address, buffer.byte_count = block, block.address, nbytes
     buffer.register(tenant, tenant.home)
     return buffer
 
@@ -64,7 +73,7 @@ cdef inline Buffer allocate(TenantState tenant, uint64_t nbytes):
 cdef Buffer borrow(TenantState tenant, StreamState origin, size_t address, size_t nbytes, owner):
     """A buffer over memory that `owner` keeps. It is neither charged nor zeroed."""
     cdef Buffer buffer = Buffer.__new__(Buffer)
-    buffer.address, buffer.size = address, nbytes
+    buffer.address, buffer.byte_count = address, nbytes
     buffer.register(tenant, origin)
     tenant.borrowed[buffer.key] = owner
     return buffer
@@ -87,8 +96,8 @@ def adopt_memory(
     tenant.captures.refuse("adopt an array")
     with claimed(tenant, state, NULL, 0):
         tenant.resources.sweep()
-        if nbytes:
-            exchange.check_adoptable(tenant, address)
+        if nbytes and exchange.check_adoptable(tenant, address, nbytes):
+            read_only = True
         if producer_stream is not None:
             exchange.follow_producer(state, producer_stream)
         buffer = borrow(tenant, state, address, nbytes, producer)
@@ -96,12 +105,36 @@ def adopt_memory(
     return shaped(buffer, shape, dtype)
 
 
+def share(Buffer buffer not None, TenantState borrower not None):
+    """Returns the borrower's read-only buffer over the same memory."""
+    cdef Buffer shared
+    check_shareable(buffer, borrower)
+    with buffer.tenant.guard("share a buffer"), borrower.guard("be given a share"):
+        export = hold_for_share(buffer, borrower)
+        origin = written_so_far(buffer, borrower)
+        shared = borrow(borrower, origin, buffer.address, buffer.byte_count, export)
+        shared.read_only = True
+    return shaped(shared, buffer.shape, buffer.item_type)
+
+
+cdef Buffer view_of(Buffer buffer, size_t offset, tuple shape, dtype):
+    cdef Buffer view = Buffer.__new__(Buffer)
+    buffer.check_live()
+    view.base = buffer.root()
+    view.tenant, view.origin = buffer.tenant, buffer.origin
+    view.slot, view.key = buffer.slot, buffer.key
+    view.address = buffer.address + offset
+    view.byte_count = prod(shape) * (1 if dtype is None else dtype.itemsize)
+    view.read_only = buffer.read_only
+    return shaped(view, shape, dtype)
+
+
 @cython.final
 @cython.no_gc
 cdef class Buffer(Allocation):
     """A tenant's device memory. Dropping the last reference frees it.
 
-    `buffer[a:b]` is a view on the first axis, which shares the buffer's handle and its fate.
+    `buffer[i]`, `buffer[a:b]`, reshape() and view() give views, which share its handle and fate.
     """
 
     @property
@@ -117,12 +150,22 @@ cdef class Buffer(Allocation):
     @property
     def nbytes(self):
         """Its size as requested."""
-        return self.size
+        return self.byte_count
 
     @property
     def shape(self):
         """Its dimensions, in C order. Raw bytes have one."""
-        return (self.size // self.dtype.itemsize,) if self.dimensions is None else self.dimensions
+        return (self.size,) if self.dimensions is None else self.dimensions
+
+    @property
+    def ndim(self):
+        """How many dimensions it has."""
+        return 1 if self.dimensions is None else len(self.dimensions)
+
+    @property
+    def size(self):
+        """How many items it has."""
+        return self.byte_count // self.dtype.itemsize
 
     @property
     def dtype(self):
@@ -153,27 +196,34 @@ cdef class Buffer(Allocation):
             raise
         return self.key
 
+    def __bool__(self):
+        return True
+
+    def __len__(self):
+        if self.ndim == 0:
+            raise TypeError("len() of a 0-dimensional buffer")
+        return self.shape[0]
+
+    def __iter__(self):
+        if self.ndim == 0:
+            raise TypeError("iteration over a 0-dimensional buffer")
+        return map(self.__getitem__, range(len(self)))
+
     def __getitem__(self, index):
-        cdef Buffer view
-        shape = self.shape
-        if not isinstance(index, slice) or not shape:
-            raise TypeError("a buffer takes only a slice of its first axis, such as buffer[a:b]")
-        start, stop, step = index.indices(shape[0])
-        if step != 1:
-            raise ValueError(f"a view must be contiguous, so its step must be 1, not {step}")
-        self.check_live()
-        rows = max(stop - start, 0)
-        row_bytes = self.size // shape[0] if shape[0] else 0
-        view = Buffer.__new__(Buffer)
-        view.base = self.root()
-        view.tenant, view.origin = self.tenant, self.origin
-        view.slot, view.key = self.slot, self.key
-        view.address, view.size = self.address + start * row_bytes, rows * row_bytes
-        view.read_only = self.read_only
-        return shaped(view, (rows, *shape[1:]), self.item_type)
+        first_item, shape = views.select(self.shape, index)
+        return view_of(self, first_item * self.dtype.itemsize, shape, self.item_type)
+
+    def reshape(self, *shape):
+        """Returns a view with the same items in another shape. One extent may be -1."""
+        return view_of(self, 0, views.reshape(self.shape, shape), self.item_type)
+
+    def view(self, dtype):
+        """Returns a view of the same bytes as another dtype. The last axis changes to fit."""
+        shape, item = views.reinterpret(self.shape, self.dtype, dtype, self.address)
+        return view_of(self, 0, shape, item)
 
     def copy_from(self, src, bint blocking=True, *, stream=None):
-        """Copies in a buffer, numpy array or bytes of the same size and dtype.
+        """Copies in whatever to_device() takes, if it has the same size and dtype.
 
         Raw bytes fit any dtype. With `blocking=False` a host array must be from tenant.pinned(),
         and the copy is ordered only by its stream.
@@ -181,7 +231,7 @@ cdef class Buffer(Allocation):
         if isinstance(src, Buffer):
             copy_between(self, src, self, stream, blocking)
             return
-        array = arrays.source(src, self.item_type, self.size, blocking)
+        array = arrays.source(host_array(src), self.item_type, self.byte_count, blocking)
         transfer.upload(self, state_of_stream(self.tenant, stream), array, blocking)
 
     def copy_to(self, dst, bint blocking=True, *, stream=None):
@@ -193,7 +243,7 @@ cdef class Buffer(Allocation):
         if isinstance(dst, Buffer):
             copy_between(dst, self, self, stream, blocking)
             return
-        array, landing = arrays.destination(dst, self.item_type, self.size, blocking)
+        array, landing = arrays.destination(dst, self.item_type, self.byte_count, blocking)
         transfer.download(self, state_of_stream(self.tenant, stream), landing, blocking)
         if landing is not array:
             array[...] = landing
@@ -205,12 +255,23 @@ cdef class Buffer(Allocation):
         transfer.download(self, state, array, True)
         return array
 
+    def item(self, *, stream=None):
+        """Reads back its only item, as to_numpy() would, and returns it as a Python value."""
+        if self.size != 1:
+            raise ValueError(f"item() needs a buffer of size 1, not {self.size}; use to_numpy()")
+        return self.to_numpy(stream=stream).item()
+
+    def fill(self, value, *, stream=None):
+        """Queues setting every item, as fill_bytes() does. numpy converts the value."""
+        item = views.item_bytes(value, self.dtype)
+        transfer.fill(self, state_of_stream(self.tenant, stream), item)
+
     def fill_bytes(self, byte, *, stream=None):
         """Queues setting every byte, after the work of every stream that used this buffer."""
         byte = PyNumber_Index(byte)
         if not 0 <= byte <= 255:
             raise ValueError(f"byte must be from 0 to 255, not {byte}")
-        transfer.fill(self, state_of_stream(self.tenant, stream), byte)
+        transfer.fill(self, state_of_stream(self.tenant, stream), bytes([byte]))
 
     def __dlpack_device__(self):
         """The DLPack device: (2, ordinal), where 2 is CUDA."""
@@ -228,12 +289,26 @@ cdef class Buffer(Allocation):
         """Version 3 of the interface. Unlike DLPack, it does not keep the memory past free()."""
         return exchange.export_array_interface(self, self.shape, self.dtype)
 
+    def __array__(self, dtype=None, copy=None):
+        raise views.not_on_the_host()
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        raise views.not_on_the_host()
+
+    def __array_function__(self, function, types, args, options):
+        # Some of numpy's functions, such as array_equal, would swallow the error from __array__.
+        return views.describe(function, args, options, Buffer)
+
+    def __contains__(self, value):
+        raise views.not_on_the_host()
+
     def __repr__(self):
         kind = "Buffer" if self.base is None else "Buffer view"
-        content = "" if self.item_type is None else f"{self.dtype}{list(self.shape)}, "
+        content = "" if self.item_type is None else f"{name_of(self.dtype)}{list(self.shape)}, "
         live = core.gi_slot_is_live(self.slot, self.key) and not self.tenant.context.closed
         return (
-            f"<{kind} {self.key} of {self.tenant.context.who}: {content}{format_size(self.size)}"
+            f"<{kind} {self.key} of {self.tenant.context.who}: {content}"
+            f"{format_size(self.byte_count)}{', read-only' if self.read_only else ''}"
             f"{'' if live else ', freed'}>")
 
 
@@ -241,7 +316,7 @@ cdef int copy_between(Buffer target, Buffer source, Buffer actor, stream, bint b
     # Ownership first, so that the error says nothing of another tenant's buffer.
     if target.tenant is not source.tenant:
         refuse_allocation(actor.tenant, source if actor is target else target)
-    arrays.check_fit(target.item_type, target.size, source.item_type, source.size)
+    arrays.check_fit(target.item_type, target.byte_count, source.item_type, source.byte_count)
     return transfer.copy_on_device(target, source, state_of_stream(actor.tenant, stream), blocking)
 
 
@@ -286,15 +361,29 @@ cdef class Allocator:
     def zeros(self, shape, dtype):
         """Returns a typed buffer, with its zeroing queued on the tenant's stream."""
         cdef Buffer buffer = self.empty(shape, dtype)
-        transfer.fill(buffer, buffer.origin, 0)
+        transfer.fill(buffer, buffer.origin, b"\0")
         return buffer
 
     def to_device(self, array):
-        """Returns a buffer with a copy of a numpy array, or of anything that converts to one."""
-        host, dtype = arrays.for_upload(array)
-        cdef Buffer buffer = shaped(allocate(self.tenant, host.nbytes), host.shape, dtype)
+        """Returns a buffer with a copy of a numpy array, or of anything that converts to one, of a
+        tensor on the CPU, or of one of the tenant's buffers."""
+        cdef Buffer buffer, source
+        if isinstance(array, Buffer):
+            source = array
+            if source.tenant is not self.tenant:
+                refuse_allocation(self.tenant, source)
+            source.check_live()
+            buffer = allocate(self.tenant, source.byte_count)
+            transfer.copy_on_device(buffer, source, buffer.origin, True)
+            return shaped(buffer, source.shape, source.item_type)
+        host, dtype = arrays.for_upload(host_array(array))
+        buffer = shaped(allocate(self.tenant, host.nbytes), host.shape, dtype)
         transfer.upload(buffer, buffer.origin, host, True)
         return buffer
+
+
+def owner_of(Buffer buffer not None):
+    return buffer.tenant
 
 
 def state_of(Allocator tenant not None):

@@ -11,6 +11,8 @@ from ..host.interpreter cimport gi_interpreter_is_running
 
 import numpy as np
 
+from gpuiso._base import dtypes
+
 
 cdef extern from "Python.h":
     PyObject* raw_capsule_pointer "PyCapsule_GetPointer"(PyObject* capsule, const char* name)
@@ -38,9 +40,12 @@ cdef struct Versioned:
     Tensor tensor
 
 cdef uint64_t READ_ONLY = 1
-cdef int BFLOAT = 4
+cdef int FIRST_CODE_OF_1_1 = 7
 cdef dict CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 cdef dict KINDS = {code: kind for kind, code in CODES.items()}
+cdef dict SMALL_FLOAT_NAMES = {
+    (code, 8 * size): name for name, (code, size) in dtypes.SMALL_FLOATS.items()}
+cdef tuple HOST_DEVICES = (1, 3)  # plain memory, and pinned
 
 
 cdef void let_go(void* owner) noexcept with gil:
@@ -73,8 +78,9 @@ cdef object make_capsule(
     owner, size_t address, tuple shape, dtype, int device, bint versioned, bint read_only
 ):
     """Describes contiguous device memory. The consumer holds `owner` until it lets go."""
-    code = BFLOAT if dtype.name == "bfloat16" else CODES.get(dtype.kind)
-    if code is None or dtype.char in "gG" or (code != BFLOAT and dtype.isbuiltin == 2):
+    name = dtypes.small_float_name(dtype)
+    code = dtypes.SMALL_FLOATS[name][0] if name else CODES.get(dtype.kind)
+    if code is None or (not name and (dtype.char in "gG" or dtype.isbuiltin == 2)):
         raise BufferError(f"DLPack has no type for {dtype}")
     if read_only and not versioned:
         raise BufferError("a read-only buffer needs DLPack 1.0; pass max_version=(1, 0)")
@@ -93,7 +99,8 @@ cdef object make_capsule(
             stride *= max(tensor.shape[axis], 1)
         if versioned:
             (<Versioned*>managed)[0] = Versioned(
-                1, 0, <void*>owner, delete_versioned, READ_ONLY if read_only else 0, tensor)
+                1, tensor.code >= FIRST_CODE_OF_1_1, <void*>owner, delete_versioned,
+                READ_ONLY if read_only else 0, tensor)
         else:
             (<Legacy*>managed)[0] = Legacy(tensor, <void*>owner, delete_legacy)
         capsule = PyCapsule_New(
@@ -111,9 +118,9 @@ cdef object dtype_of(Tensor* tensor):
     if tensor.bits * tensor.lanes % 8 or tensor.bits * tensor.lanes == 0:
         raise ValueError(f"cannot adopt an array of {tensor.bits}-bit items")
     size = tensor.bits * tensor.lanes // 8
+    if tensor.lanes == 1 and (name := SMALL_FLOAT_NAMES.get((tensor.code, tensor.bits))):
+        return dtypes.small_float(name)
     try:
-        if tensor.lanes == 1 and tensor.code == BFLOAT:
-            return np.dtype("bfloat16")  # known to numpy once ml_dtypes has been imported
         if tensor.lanes == 1 and tensor.code in KINDS:
             return np.dtype(f"{KINDS[tensor.code]}{size}")
     except TypeError:
@@ -155,8 +162,28 @@ cdef class ForeignTensor:
             self.strides = tuple([
                 tensor.strides[axis] * self.dtype.itemsize for axis in range(tensor.ndim)])
 
+    @property
+    def __array_interface__(self):
+        if self.device[0] not in HOST_DEVICES:
+            raise BufferError("__dlpack__ gave device memory, where __dlpack_device__ said host")
+        return {
+            "version": 3, "shape": self.shape, "strides": self.strides,
+            "typestr": f"|V{self.dtype.itemsize}", "data": (self.address, True)}
+
     def __dealloc__(self):
         if self.versioned != NULL and self.versioned.deleter != NULL:
             self.versioned.deleter(self.versioned)
         if self.legacy != NULL and self.legacy.deleter != NULL:
             self.legacy.deleter(self.legacy)
+
+
+def take_tensor(producer, **options):
+    try:
+        capsule = producer.__dlpack__(**options, max_version=(1, 1))
+    except TypeError:  # A producer from before DLPack 1.0.
+        capsule = producer.__dlpack__(**options)
+    return ForeignTensor(capsule)
+
+
+def is_on_host(producer):
+    return producer.__dlpack_device__()[0] in HOST_DEVICES

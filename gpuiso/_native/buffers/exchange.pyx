@@ -1,19 +1,17 @@
 """The checks and the stream ordering for memory that passes to or from another library."""
 
-cimport cython
 from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject
 
 from ..device cimport cuda
 from ..device.context cimport TenantContext
 from ..device.cuda cimport CUcontext, CUdeviceptr, CUpointer_attribute, CUresult, CUstream
-from ..host.core cimport gi_slot_hold, gi_slot_release
-from ..streams.resources cimport Lease
 from ..streams.stream_state cimport new_stream_state
-from ..tenant.allocation cimport refuse_allocation, retire
 from ..tenant.submit cimport claimed
 from .dlpack cimport make_capsule
+from .exports cimport hold_for_export, is_shared_with
 
+from gpuiso._base.dtypes import interface_descr, interface_typestr
 from gpuiso.errors import UnsupportedError
 
 cdef int LEGACY_STREAM = 1  # as both protocols spell it
@@ -27,34 +25,6 @@ def refuse_if_isolated(TenantContext context not None, str action):
             f"{context.who} cannot {action}: it is CONTEXT_ISOLATED, with a context of its own, "
             "and other libraries work in the primary context. Copy through the host, or use a "
             "STREAM_ISOLATED tenant.")
-
-
-@cython.final
-@cython.no_gc
-cdef class Export:
-    """A DLPack consumer's hold. It keeps the memory through free() and the tenant's closing."""
-
-    cdef Allocation root
-    cdef object producer
-
-    def __dealloc__(self):
-        if self.root is not None:
-            if gi_slot_release(self.root.slot):
-                retire(self.root)
-            self.root.tenant.end_export(<uintptr_t><void*>self)
-
-
-cdef Export hold_for_export(Allocation root):
-    cdef Export export = Export.__new__(Export)
-    export.producer = root.tenant.borrowed.get(root.key)
-    if isinstance(export.producer, Lease):
-        raise BufferError("a module's variable cannot outlive its tenant; export a copy")
-    root.exported = True
-    if not gi_slot_hold(root.slot, root.key):
-        refuse_allocation(root.tenant, root)
-    root.tenant.heap.exports[<uintptr_t><void*>export] = root.address
-    export.root = root
-    return export
 
 
 cdef StreamState tracked_stream(TenantState tenant, uintptr_t handle):
@@ -82,8 +52,8 @@ cdef object export_dlpack(Allocation buffer, tuple shape, dtype, stream, bint ve
     refuse_if_isolated(tenant.context, "export a buffer")
     with tenant.guard("export a buffer"):
         capsule = make_capsule(
-            hold_for_export(buffer.root()), buffer.address if buffer.size else 0, shape, dtype,
-            tenant.context.device.ordinal, versioned, buffer.read_only)
+            hold_for_export(buffer.root()), buffer.address if buffer.byte_count else 0,
+            shape, dtype, tenant.context.device.ordinal, versioned, buffer.read_only)
         if stream != NO_ORDERING:
             order_consumer(buffer, stream, tracked_stream(tenant, stream))
     return capsule
@@ -107,16 +77,19 @@ cdef dict export_array_interface(Allocation buffer, tuple shape, dtype):
     return {
         "version": 3,
         "shape": shape,
-        "typestr": dtype.str,
-        "descr": dtype.descr,
+        "typestr": interface_typestr(dtype),
+        "descr": interface_descr(dtype),
         "strides": None,
-        "data": (buffer.address if buffer.size else 0, buffer.read_only),
+        "data": (buffer.address if buffer.byte_count else 0, buffer.read_only),
         "stream": <uintptr_t>home.handle or LEGACY_STREAM,
     }
 
 
-cdef int check_adoptable(TenantState tenant, uintptr_t address) except -1:
-    """Asks the driver what the address really is, whatever its producer says."""
+cdef bint check_adoptable(TenantState tenant, uintptr_t address, size_t nbytes) except -1:
+    """Asks the driver what the address really is, whatever its producer says.
+
+    Returns whether it is memory that another tenant shares with this one.
+    """
     cdef TenantContext context = tenant.context
     cdef CUcontext its_context = NULL
     cdef unsigned int memory_type = 0
@@ -133,6 +106,8 @@ cdef int check_adoptable(TenantState tenant, uintptr_t address) except -1:
     context.check(status, "cuPointerGetAttributes")
     owner = tenant.heap.device_memory.segment_owners.get(start, context.owner)
     if owner != context.owner:
+        if is_shared_with(tenant, address, nbytes):
+            return True
         raise context.foreign("this array's memory", owner)
     if memory_type != cuda.CU_MEMORYTYPE_DEVICE:
         raise ValueError(f"cannot adopt {address:#x}: the driver says that it is not device memory")
@@ -143,7 +118,7 @@ cdef int check_adoptable(TenantState tenant, uintptr_t address) except -1:
     # Memory from a pool belongs to no context.
     if its_context != NULL and its_context != context.ref.handle:
         raise ValueError("cannot adopt memory of a context other than the primary one")
-    return 0
+    return False
 
 
 cdef int follow_producer(StreamState stream, uintptr_t producer_stream) except -1:

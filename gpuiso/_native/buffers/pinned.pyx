@@ -32,14 +32,16 @@ cdef class PinnedPages:
         PyBuffer_FillInfo(view, self, self.address, self.size, False, flags)
 
 
-def pinned_array(TenantState tenant not None, tuple shape, dtype, Py_ssize_t nbytes):
+def pinned_array(TenantState tenant not None, tuple shape, dtype, nbytes):
     cdef PinnedPages pages = PinnedPages.__new__(PinnedPages)
     cdef Py_buffer view
     cdef CUresult status
+    pages.tenant, pages.size = tenant, max(nbytes, 1)
+    charge = max(-(-nbytes // mmap.PAGESIZE), 1) * mmap.PAGESIZE
     with tenant.guard("allocate pinned memory"):
         tenant.resources.sweep()
-        tenant.resources.release_dropped()
-        pages.size = max(nbytes, 1)
+        pages.lease = tenant.resources.charge(tenant.resources.pinned, charge, "asked to pin")
+        tenant.resources.hand_over_dropped()
         try:
             pages.mapping = mmap.mmap(-1, pages.size, mmap.MAP_SHARED | mmap.MAP_ANONYMOUS)
         except OSError as error:
@@ -50,8 +52,7 @@ def pinned_array(TenantState tenant not None, tuple shape, dtype, Py_ssize_t nby
         with nogil:
             status = tenant.context.api.cuMemHostRegister(pages.address, pages.size, 0)
         tenant.context.check(status, "cuMemHostRegister")
-        pages.tenant = tenant
-        pages.lease = tenant.resources.lease(PINNED_PAGES, pages.address, pages.mapping)
+        tenant.resources.fill(pages.lease, PINNED_PAGES, pages.address, pages.mapping)
     return np.ndarray(shape, dtype, buffer=pages)
 
 

@@ -6,4 +6,4 @@ cdef int upload(Allocation target, StreamState stream, source, bint blocking) ex
 cdef int download(Allocation source, StreamState stream, target, bint blocking) except -1
 cdef int copy_on_device(
     Allocation target, Allocation source, StreamState stream, bint blocking) except -1
-cdef int fill(Allocation target, StreamState stream, unsigned char byte) except -1
+cdef int fill(Allocation target, StreamState stream, bytes item) except -1

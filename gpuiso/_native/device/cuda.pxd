@@ -155,12 +155,15 @@ cdef extern from "binding/cuda_api.h" nogil:
         CUresult cuEventDestroy(CUevent) nogil
         CUresult cuMemAlloc(CUdeviceptr*, size_t) nogil
         CUresult cuMemFree(CUdeviceptr) nogil
+        CUresult cuMemGetInfo(size_t*, size_t*) nogil
         CUresult cuMemHostRegister(void*, size_t, unsigned int) nogil
         CUresult cuMemHostUnregister(void*) nogil
         CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) nogil
         CUresult cuMemcpyDtoHAsync(void*, CUdeviceptr, size_t, CUstream) nogil
         CUresult cuMemcpyDtoDAsync(CUdeviceptr, CUdeviceptr, size_t, CUstream) nogil
         CUresult cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream) nogil
+        CUresult cuMemsetD16Async(CUdeviceptr, unsigned short, size_t, CUstream) nogil
+        CUresult cuMemsetD32Async(CUdeviceptr, unsigned int, size_t, CUstream) nogil
         CUresult cuPointerGetAttributes(
             unsigned int, CUpointer_attribute*, void**, CUdeviceptr) nogil
         CUresult cuModuleLoadDataEx(

@@ -56,7 +56,7 @@ cdef extern from "core/registry.h":
 
 
 cdef extern from "core/heap.h":
-    const uint64_t GI_NO_LIMIT
+    const uint64_t GI_NO_LIMIT, GI_SLAB_BYTES
 
     ctypedef struct gi_heap:
         pass
@@ -66,26 +66,31 @@ cdef extern from "core/heap.h":
     ctypedef struct gi_block:
         uint64_t address, size
     ctypedef struct gi_usage:
-        uint64_t in_use, peak, reserved
-    ctypedef enum gi_alloc_result:
-        GI_ALLOCATED
+        uint64_t in_use, peak, reserved, limit, ceiling, leaving
+    ctypedef struct gi_cache:
+        uint64_t idle, draining, leaving, rounded, largest_idle, largest_of_all
+    ctypedef enum gi_heap_result:
+        GI_OK
         GI_NEEDS_ROOM
         GI_OVER_TENANT_LIMIT
         GI_OVER_RUNTIME_LIMIT
 
     uint64_t gi_charge_for(uint64_t nbytes)
-    bint gi_budget_charge(gi_budget* budget, uint64_t size)
-    gi_heap* gi_heap_create(uint64_t limit, gi_budget* budget, bint prepaid)
+    gi_heap* gi_heap_create(gi_budget* budget, uint64_t device_bytes, bint prepaid)
     void gi_heap_destroy(gi_heap* heap)
-    void gi_heap_leave_budget(gi_heap* heap)
-    gi_alloc_result gi_heap_alloc(gi_heap* heap, uint64_t size, gi_block** block)
-    gi_block* gi_heap_take(gi_heap* heap, uint64_t size, bint any_fit)
+    bint gi_heap_set_limit(gi_heap* heap, uint64_t limit)
+    void gi_heap_keep_only(gi_heap* heap, uint64_t in_use, uint64_t reserved)
+    gi_usage gi_heap_usage(gi_heap* heap)
+    gi_cache gi_heap_cache(gi_heap* heap)
+    gi_heap_result gi_heap_alloc(gi_heap* heap, uint64_t size, gi_block** block)
+    gi_block* gi_heap_take(gi_heap* heap, uint64_t size, bint anywhere)
     void gi_heap_refund(gi_heap* heap, uint64_t size)
     void gi_heap_give(gi_heap* heap, gi_block* block)
     void gi_heap_free(gi_heap* heap, gi_block* block)
-    uint64_t gi_heap_reserve(gi_heap* heap, uint64_t size, bint exact)
-    void gi_heap_unreserve(gi_heap* heap, uint64_t segment_size)
+    void gi_heap_drain(gi_heap* heap, gi_block* block)
+    gi_heap_result gi_heap_reserve(gi_heap* heap, uint64_t size, bint exact, uint64_t* nbytes)
+    void gi_heap_unreserve(gi_heap* heap, uint64_t segment_size, bint was_leaving)
     gi_block* gi_heap_add_segment(
         gi_heap* heap, uint64_t address, uint64_t segment_size, uint64_t size)
-    bint gi_heap_detach_idle(gi_heap* heap, gi_block* segment)
-    gi_usage gi_heap_usage(gi_heap* heap)
+    uint64_t gi_heap_evict(gi_heap* heap, uint64_t nbytes, bint for_room)
+    uint64_t gi_heap_next_evicted(gi_heap* heap)

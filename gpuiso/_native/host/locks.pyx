@@ -16,7 +16,7 @@ from .threads cimport refuse_reentry, this_thread
 
 # "call" is no lock, but the place of being inside a tenant: see ContextGuard.
 ORDER = (
-    "sandbox", "stream pool", "operation queue", "heap growth", "call", "closing", "resources",
+    "sandbox", "stream pool", "operation queue", "limits", "call", "closing", "resources",
     "segments", "backlog", "stream", "worker process")
 
 cdef dict RANKS = {name: rank for rank, name in enumerate(ORDER, 1)}

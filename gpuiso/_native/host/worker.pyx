@@ -66,18 +66,22 @@ cdef class Worker:
             Py_INCREF(self.jobs)  # Dropping the parent's could run finalizers.
         self.jobs = {}
 
-    cpdef submit(self, step, double delay=0):
-        """It runs no Python and never waits. A step that is here already gets one more turn."""
+    cpdef bint submit(self, step, double delay=0) except -1:
+        """It runs no Python and never waits. A step that is here already gets one more turn.
+
+        False if the worker has stopped for good.
+        """
         cdef Job fresh = Job.__new__(Job), job
         cdef double since = gi_now() + delay
         cdef bint start
         if self.stopped or not gi_interpreter_is_running():
-            return  # The process's end returns everything.
+            return False  # The process's end returns everything.
         fresh.step, fresh.due, fresh.delayed = step, INFINITY, delay > 0
         run = self._run
         with cython.critical_section(self):
             job = self.jobs.setdefault(step, fresh)
             job.requests += 1
+            job.delayed &= delay > 0
             job.since = since
             if since < job.due:
                 job.due = since
@@ -91,6 +95,7 @@ cdef class Worker:
             except BaseException:
                 self.running = False
                 raise
+        return True
 
     def _run(self):
         cdef double idle_until = 0, due = INFINITY, nap
@@ -172,10 +177,16 @@ cdef class Worker:
             pause(start)
 
 
-deferred = Worker(background=True, longest_nap=0.05)
+def background_worker():
+    """Returns a worker that lasts as long as the process."""
+    worker = Worker(background=True, longest_nap=0.05)
+    os.register_at_fork(after_in_child=worker.reset)
+    atexit.register(worker.stop)  # It must be out of the driver before the driver's exit handlers.
+    return worker
+
+
+deferred = background_worker()
 cdef Worker deferred_worker = deferred
-os.register_at_fork(after_in_child=deferred.reset)
-atexit.register(deferred.stop)  # It must not be in the driver when the driver's exit handlers run.
 
 
 cpdef int defer(step, double delay) except -1:

@@ -10,6 +10,7 @@ from ..device.context cimport TenantContext
 from ..device.cuda cimport CUDA_SUCCESS, CUdeviceptr, CUfunction, CUjit_option, CUmodule, CUresult
 from ..device.registry cimport RegisteredKernel
 from ..host.interpreter cimport PyMethodDef, gi_add_fastcall_method, gi_forbid_new
+from ..memory.room cimport with_room
 from ..streams.resources cimport MODULE, Lease
 from ..tenant.state cimport TenantState
 from . cimport launcher
@@ -17,8 +18,9 @@ from .function cimport Function, load_function
 
 from weakref import ref
 
+from gpuiso._base import sizes
 from gpuiso._base.params import Entry, param_bytes, parse_signature
-from gpuiso.errors import CompileError, InvalidHandleError
+from gpuiso.errors import CompileError, InvalidHandleError, UnsupportedError
 
 cdef enum:
     LOG_BYTES = 16384
@@ -63,17 +65,30 @@ cdef object load_failure(TenantContext context, CUresult status, str log):
 
 def load_module(TenantState tenant not None, images):
     """Loads the first of `images` that suits the driver."""
-    cdef Module module = Module.__new__(Module)
     cdef TenantContext context = tenant.context
-    cdef CUresult status = CUDA_SUCCESS
     for name, entry in images[0].entries.items():
         if entry.params and param_bytes(entry.params) > context.device.max_param_bytes:
             reason = (
                 f"kernel {name!r} has {param_bytes(entry.params)} bytes of parameters; this "
                 f"device and driver allow {context.device.max_param_bytes}")
             raise CompileError(reason, reason)
+    if tenant.options.module_limit is not None and not all([image.complete for image in images]):
+        raise UnsupportedError(
+            f"{context.who} has a module_limit, and a compressed fatbin does not show how much "
+            "memory it takes. Build it with nvcc --no-compress, or load a cubin or PTX.")
+    footprint = min(max([image.footprint for image in images]), sizes.MAX_SIZE)
+    return with_room(
+        context.device, tenant.heap, footprint, lambda: load_first(tenant, images, footprint))
+
+
+cdef Module load_first(TenantState tenant, images, footprint):
+    cdef Module module = Module.__new__(Module)
+    cdef TenantContext context = tenant.context
+    cdef CUresult status = CUDA_SUCCESS
     with tenant.guard("load a module"):
         tenant.resources.sweep()
+        module.lease = tenant.resources.charge(
+            tenant.resources.modules, footprint, "asked to load code and variables of")
         tenant.resources.release_dropped()
         for image in images:
             log = load_image(context, image.data, &module.handle, &status)
@@ -82,7 +97,7 @@ def load_module(TenantState tenant not None, images):
         if status in LOAD_FAILURES:
             raise load_failure(context, status, log)
         context.check(status, "cuModuleLoadDataEx")
-        module.lease = tenant.resources.lease(MODULE, module.handle, None)
+        tenant.resources.fill(module.lease, MODULE, module.handle, None)
         module.tenant, module.image_size, module.latest = tenant, image.size, {}
         module.described = dict(image.entries)
         if not image.complete:
@@ -184,6 +199,11 @@ cdef class Module:
         return kernel
 
     cdef KernelHandle load(self, entry, tuple signature):
+        # A driver that loads lazily takes the memory only now.
+        return with_room(
+            self.tenant.context.device, self.tenant.heap, 0, lambda: self.look_up(entry, signature))
+
+    cdef KernelHandle look_up(self, entry, tuple signature):
         cdef TenantState tenant = self.tenant
         cdef bytes name = c_name(entry, "entry")
         cdef const char* c_entry = name

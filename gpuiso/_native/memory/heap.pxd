@@ -2,12 +2,20 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from ..device.context cimport TenantContext
-from ..device.cuda cimport CUdeviceptr
-from ..host.core cimport gi_alloc_result, gi_block, gi_budget, gi_heap
-from ..host.locks cimport Lock
+from ..device.driver cimport Device
+from ..host.core cimport gi_block, gi_budget, gi_cache, gi_heap, gi_heap_result, gi_usage, gi_word
 from ..streams.backlog cimport Backlog
-from ..streams.events cimport Marker
-from ..streams.stream_state cimport StreamState
+from .segments cimport Segment, Segments
+
+# What keeps a heap from growing.
+cdef enum Bound:
+    TENANT_LIMIT
+    RUNTIME_LIMIT
+    DEVICE_MEMORY
+
+cdef struct Shortfall:
+    Bound bound
+    uint64_t nbytes
 
 
 @cython.final
@@ -19,52 +27,55 @@ cdef class Budget:
 cdef class DeviceMemory:
     cdef dict segment_owners  # base address -> tenant id
     cdef dict heaps  # tenant id -> weak reference to its Heap
-
-
-@cython.final
-cdef class Segment:
-    cdef CUdeviceptr address
-    cdef uint64_t size
-    cdef gi_block* first  # names it in the books, until it leaves
-    cdef bint zeroing
-    cdef Marker zeroed
+    cdef dict borrowers  # tenant id -> weak reference to the Resources of one that has had a share
+    cdef gi_word released  # grows by at least the size of each segment that a heap gives back
 
 
 @cython.final
 cdef class Heap:
     cdef gi_heap* core
+    cdef bint over_limit  # it holds more than a lowered limit allows
+    cdef bint prepaid, closed
     cdef TenantContext context
-    cdef StreamState stream  # where segments are zeroed
     cdef Budget budget  # which `core` points into
     cdef DeviceMemory device_memory
-    cdef uint64_t limit
-    cdef bint prepaid, closed
+    cdef Segments segments
     cdef Backlog pending  # freed blocks that other streams may still be using
     cdef set lingering  # handles freed while another call held them
-    cdef dict exports  # id of a live DLPack export -> its address
-    # Keeps one thread from taking the room that another has just made. It guards no data.
-    cdef Lock growth_lock
-    # Guards the next two. It is never held while work is awaited.
-    cdef Lock segments_lock
-    cdef dict segments, leaving  # ordered sets: in the books, and on their way to the driver
+    cdef dict exports  # id of a live DLPack export or share -> its address
+    cdef dict share_counts  # address of a block -> how many shares it has
+    cdef uint64_t shared_bytes  # what those blocks are charged
+    # While a closing tenant's memory is on its way back: the worker's step that takes it further.
+    cdef object closing_step
     cdef object __weakref__
 
-    cdef int reserve(self) except -1
-    cdef gi_block* allocate(self, uint64_t nbytes) except NULL
+    cdef gi_usage usage(self) noexcept
+    cdef gi_cache cache(self) except *
+    cdef bint set_limit(self, uint64_t limit) noexcept
+    cdef gi_heap_result charge(self, uint64_t size, gi_block** block) noexcept
+    cdef gi_block* take(self, uint64_t size, bint anywhere) noexcept
+    cdef void refund(self, uint64_t size) noexcept
+    cdef void give(self, gi_block* block) noexcept
     cdef int free(self, gi_block* block, set other_streams) except -1
-    cdef gi_block* allocate_slowly(self, uint64_t nbytes, gi_alloc_result result) except NULL
-    cdef int await_lingering(self) except -1
-    cdef object over_quota(self, uint64_t nbytes, gi_alloc_result result)
-    cdef gi_block* find_room(self, uint64_t size) except NULL
-    cdef gi_block* grow_at_any_cost(self, uint64_t size) except? NULL
-    cdef gi_block* grow(self, uint64_t size, bint exact) except? NULL
-    cdef int reclaim(self, bint thorough) except -1
-    cdef int trim_neighbours(self, bint wait) except -1
-    cdef int trim(self) except -1
-    cdef int trim_cache(self) except -1
-    cdef Marker release_leaving(self)
+    cdef int count_share(self, uint64_t address, uint64_t charge, int change) except -1
+    cdef bint collect(self, bint thorough) except -1
+    cdef gi_block* grow(self, uint64_t size, Shortfall* shortfall) except? NULL
+    cdef bint reserve_rest(self, Shortfall* shortfall) except -1
+    cdef gi_block* grow_locked(self, uint64_t size, bint exact, Shortfall* shortfall) except? NULL
+    cdef gi_block* add_locked(self, Segment segment, uint64_t size) except NULL
+    cdef uint64_t evict_locked(self, uint64_t nbytes, bint for_room) except? 0
+    cdef bint free_zeroed(self) except -1
+    cdef void write_off(self, Segment segment) noexcept
     cdef int await_leaving(self) except -1
+    cdef int trim(self) except -1
+    cdef uint64_t excess(self) noexcept
+    cdef uint64_t unreserved(self) noexcept
+    cdef int settle_later(self) except -1
+    cpdef bint settle(self) except -1
+    cdef int note_closing(self, step) except -1
     cdef list unexported(self)
     cdef bint release(self, list segments) except -1
     cdef bint close(self) except -1
-    cdef tuple usage(self)
+
+
+cdef DeviceMemory memory_of(Device device)

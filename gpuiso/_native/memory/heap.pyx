@@ -1,27 +1,22 @@
-"""A tenant's device memory: gets segments from the driver, zeroes them, and gives them back.
+"""A tenant's device memory: keeps its books, which are in C, in step with its segments.
 
-The C heap keeps the books. A cached block may still be in use by work queued on the tenant's own
-stream, and by no other: whoever gets it next starts behind that work.
-
-Everything but allocate(), free() and usage() needs a context guard.
+A cached block may still be in use by work queued on the tenant's own stream, and by no other:
+whoever gets it next starts behind that work. What to do when the cache cannot serve is in room.pyx.
 """
 
 cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
-from ..device.cuda cimport CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, CUresult
 from ..host cimport core
-from ..host.core cimport GI_NO_LIMIT, gi_load, gi_now
-from ..host.locks cimport may_wait_for_calls
+from ..host.core cimport GI_NO_LIMIT, gi_add, gi_gate_is_shut, gi_load, gi_now, unlikely
 from ..host.threads cimport pause, this_thread
+from ..host.worker cimport defer
+from ..streams.stream_state cimport StreamState
 
-from bisect import bisect_left
 from weakref import ref
 
-from gpuiso._base.sizes import format_size
-from gpuiso.errors import (
-    ClosedError, DeviceFaultError, DriverError, QuotaExceededError, UnsupportedError)
+from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
 
 cdef dict device_memories = {}  # Device -> DeviceMemory
 
@@ -43,311 +38,300 @@ cdef class DeviceMemory:
     """What the heaps on a device know of each other, whichever runtime they are in."""
 
     def __cinit__(self):
-        self.segment_owners, self.heaps = {}, {}
+        self.segment_owners, self.heaps, self.borrowers = {}, {}, {}
 
 
-@cython.final
-@cython.no_gc
-cdef class Segment:
-    """One allocation from the driver. The address does not identify it: the driver reuses those."""
-
-
-cdef bint device_is_full(error) except -1:
-    return error.code == CUDA_ERROR_OUT_OF_MEMORY
+cdef DeviceMemory memory_of(Device device):
+    return device_memories.setdefault(device, DeviceMemory())
 
 
 @cython.final
 @cython.no_gc_clear
 cdef class Heap:
-    def __cinit__(self, StreamState stream not None, Budget budget not None, limit, bint prepaid):
-        self.context, self.stream, self.budget = stream.context, stream, budget
-        self.limit = GI_NO_LIMIT if limit is None else limit
-        self.prepaid = prepaid
+    """Its limit starts at 0."""
+
+    def __cinit__(self, StreamState stream not None, Budget budget not None, bint prepaid):
+        self.context, self.budget, self.prepaid = stream.context, budget, prepaid
+        self.device_memory = memory_of(self.context.device)
+        self.segments = Segments(stream, self.device_memory.segment_owners)
         self.pending = Backlog()
-        self.lingering, self.exports, self.segments, self.leaving = set(), {}, {}, {}
-        self.growth_lock, self.segments_lock = Lock("heap growth"), Lock("segments")
-        self.device_memory = device_memories.setdefault(self.context.device, DeviceMemory())
-        if prepaid and not core.gi_budget_charge(&budget.core, self.limit):
-            raise self.over_quota(self.limit, core.GI_OVER_RUNTIME_LIMIT)
-        self.core = core.gi_heap_create(self.limit, &budget.core, prepaid)
+        self.lingering, self.exports, self.share_counts = set(), {}, {}
+        self.core = core.gi_heap_create(&budget.core, self.context.device.total_memory, prepaid)
         if self.core == NULL:
-            core.gi_add(&budget.core.in_use, -self.limit if prepaid else 0)
             raise MemoryError
         self.device_memory.heaps[self.context.owner] = ref(self)
 
     def __dealloc__(self):
         core.gi_heap_destroy(self.core)
 
-    cdef int reserve(self) except -1:
-        """Takes the whole limit from the driver, if the tenant asked for that."""
-        if self.prepaid and self.limit:
-            core.gi_heap_give(self.core, self.grow_at_any_cost(core.gi_charge_for(self.limit)))
-        return 0
+    # The books alone. heap.h says what each does.
 
-    cdef tuple usage(self):
-        """Returns the bytes in use, the bytes held from the driver, and the peak in use."""
-        cdef core.gi_usage usage = core.gi_heap_usage(self.core)
-        return 0 if self.closed else usage.in_use, usage.reserved, usage.peak
+    cdef gi_usage usage(self) noexcept:
+        return core.gi_heap_usage(self.core)
 
-    cdef gi_block* allocate(self, uint64_t nbytes) except NULL:
-        cdef gi_block* block = NULL
-        cdef gi_alloc_result result = core.gi_heap_alloc(
-            self.core, core.gi_charge_for(nbytes), &block)
-        return block if result == core.GI_ALLOCATED else self.allocate_slowly(nbytes, result)
+    cdef gi_cache cache(self) except *:
+        cdef Segment segment
+        cdef uint64_t leaving = 0
+        if not self.closed:
+            return core.gi_heap_cache(self.core)
+        for segment in {*self.unexported(), *list(self.segments.leaving)}:
+            leaving += segment.size
+        return gi_cache(0, 0, leaving, leaving, 0, 0)
+
+    cdef bint set_limit(self, uint64_t limit) noexcept:
+        cdef bint covered = core.gi_heap_set_limit(self.core, limit)
+        self.over_limit = self.excess() != 0
+        return covered
+
+    cdef gi_heap_result charge(self, uint64_t size, gi_block** block) noexcept:
+        return core.gi_heap_alloc(self.core, size, block)
+
+    cdef gi_block* take(self, uint64_t size, bint anywhere) noexcept:
+        return core.gi_heap_take(self.core, size, anywhere)
+
+    cdef void refund(self, uint64_t size) noexcept:
+        core.gi_heap_refund(self.core, size)
+
+    cdef void give(self, gi_block* block) noexcept:
+        core.gi_heap_give(self.core, block)
 
     cdef int free(self, gi_block* block, set other_streams) except -1:
         """Refunds a block. It is reused once `other_streams`, if any, are done with it."""
-        cdef uint64_t charge = block.size
         if not other_streams:
             core.gi_heap_free(self.core, block)
         else:
-            self.pending.add(<uintptr_t>block, other_streams)
-            core.gi_heap_refund(self.core, charge)
-        return 0
-
-    cdef gi_block* allocate_slowly(self, uint64_t nbytes, gi_alloc_result result) except NULL:
-        """Finishes an allocation for which gi_heap_alloc gave `result` and no block."""
-        cdef uint64_t size = core.gi_charge_for(nbytes)
-        cdef gi_block* block = NULL
-        cdef bint last_try = False, locked = False
-        while result != core.GI_NEEDS_ROOM:
-            if last_try:
-                raise self.over_quota(nbytes, result)
-            if may_wait_for_calls():
-                self.await_lingering()
-            last_try = True
-            result = core.gi_heap_alloc(self.core, size, &block)
-            if result == core.GI_ALLOCATED:
-                return block
-        try:
-            locked = self.growth_lock.acquire_if_safe()
-            with self.context.guard():
-                block = self.find_room(size)
-        except BaseException:
-            core.gi_heap_refund(self.core, size)
-            if block != NULL:
-                core.gi_heap_give(self.core, block)
-            raise
-        finally:
-            if locked:
-                self.growth_lock.release()
-        return block
-
-    cdef int await_lingering(self) except -1:
-        """Waits for the calls that hold freed buffers. One that was interrupted would never end."""
-        cdef double start = gi_now()
-        while self.lingering:
-            pause(start)
-        return 0
-
-    cdef object over_quota(self, uint64_t nbytes, gi_alloc_result result):
-        if result == core.GI_OVER_TENANT_LIMIT:
-            whose, limit, in_use = "its", self.limit, core.gi_heap_usage(self.core).in_use
-        else:
-            whose, limit = "the runtime's", self.budget.core.limit
-            in_use = gi_load(&self.budget.core.in_use)
-        asked = format_size(nbytes)
-        if nbytes <= limit - in_use < core.gi_charge_for(nbytes):
-            asked += f", charged as {format_size(core.gi_charge_for(nbytes))},"
-        return self.context.rejected(QuotaExceededError(
-            f"{self.context.who} asked for {asked} with {format_size(limit - in_use)} left of "
-            f"{whose} {format_size(limit)} quota. Free some buffers, or raise memory_limit."))
-
-    cdef gi_block* find_room(self, uint64_t size) except NULL:
-        """Tries the ways to place a charged request, from the cheapest to the dearest."""
-        cdef gi_block* block
-        cdef bint nested = this_thread().calls > 1
-        self.reclaim(False)
-        block = core.gi_heap_take(self.core, size, False)
-        if block != NULL:
-            return block
-        if gi_load(&self.budget.core.reserved) + size > self.budget.core.limit:
-            self.trim_neighbours(False)
-        try:
-            block = self.grow(size, False)
-        except DriverError as error:
-            if not device_is_full(error):
-                raise
-        if block == NULL:
-            self.reclaim(True)
-            block = core.gi_heap_take(self.core, size, True)
-        while block == NULL:
-            if not nested:
-                self.await_lingering()
-            self.pending.wait()
-            self.reclaim(True)
-            block = core.gi_heap_take(self.core, size, True)
-            if block == NULL:
-                self.trim_cache()
-                block = self.grow_at_any_cost(size)
-            if block == NULL:
-                # Other threads went on freeing while the trim waited.
-                block = core.gi_heap_take(self.core, size, True)
-            if block == NULL and (nested or self.pending.is_empty() and not self.lingering):
-                raise self.context.rejected(QuotaExceededError(
-                    f"{self.context.who} asked for {format_size(size)}. That is within its "
-                    f"{format_size(self.limit)} quota, but its live buffers leave no gap so "
-                    "large in the memory that it may hold. Free some, allocate large buffers "
-                    "first, or raise memory_limit."))
-        return block
-
-    cdef gi_block* grow_at_any_cost(self, uint64_t size) except? NULL:
-        """Grows by just `size`. If the device is full, other tenants give up their caches."""
-        for wait in (False, True, None):
+            core.gi_heap_drain(self.core, block)
+            this_thread().calls += 1  # A finalizer that runs here must not wait for this block.
             try:
-                return self.grow(size, True)
-            except DriverError as error:
-                if not device_is_full(error):
-                    raise
-                if wait is None:
-                    raise DriverError(
-                        f"{self.context.who} asked for {format_size(size)}, but the device is out "
-                        f"of memory ({error.name}), even with every cache trimmed. reserve=True "
-                        "secures a tenant's memory in advance.", error.code, error.name) from None
-            self.trim_neighbours(wait)
+                self.pending.add(<uintptr_t>block, other_streams)
+            finally:
+                this_thread().calls -= 1
+        return self.settle_later() if unlikely(self.over_limit) else 0
 
-    cdef gi_block* grow(self, uint64_t size, bint exact) except? NULL:
-        """Returns a block from a new segment, or NULL if the limit leaves no room for one."""
-        cdef Segment segment = Segment.__new__(Segment)
-        cdef CUresult status
-        with self.segments_lock:
-            segment.size = core.gi_heap_reserve(self.core, size, exact)
-            if segment.size == 0:
-                return NULL
-            with nogil:
-                status = self.context.api.cuMemAlloc(&segment.address, segment.size)
-            if status != CUDA_SUCCESS:
-                core.gi_heap_unreserve(self.core, segment.size)
-                self.context.check(status, "cuMemAlloc")
-            self.device_memory.segment_owners[segment.address] = self.context.owner
-            with nogil:
-                status = self.context.api.cuMemsetD8Async(
-                    segment.address, 0, segment.size, self.stream.handle)
-            if status == CUDA_SUCCESS:
-                segment.first = core.gi_heap_add_segment(
-                    self.core, segment.address, segment.size, size)
-            if segment.first != NULL:
-                self.segments[segment] = None
-                return segment.first
-            self.leaving[segment] = None
-        self.await_leaving()
-        self.context.check(status, "cuMemsetD8Async")
-        raise MemoryError
+    cdef int count_share(self, uint64_t address, uint64_t charge, int change) except -1:
+        """The runtime counts a shared block until its last share ends, even if its owner closes."""
+        with cython.critical_section(self):
+            count = self.share_counts.pop(address, 0)
+            if count:
+                self.shared_bytes -= charge
+            if count + change:
+                self.share_counts[address] = count + change
+                self.shared_bytes += charge
+        if self.closed:
+            core.gi_heap_keep_only(self.core, self.shared_bytes, GI_NO_LIMIT)
+        return 0
 
-    cdef int reclaim(self, bint thorough) except -1:
-        """Caches the freed blocks that other streams have finished with."""
+    # Growing and shrinking. These need a context guard.
+
+    cdef bint collect(self, bint thorough) except -1:
+        """Caches the freed blocks that other streams have finished with. True if there were any."""
         cdef list finished = []
         try:
             self.pending.collect(finished, thorough)
         finally:
             for block in finished:
-                core.gi_heap_give(self.core, <gi_block*><uintptr_t>block)
-        return 0
+                self.give(<gi_block*><uintptr_t>block)
+        return len(finished) != 0
 
-    cdef int trim_neighbours(self, bint wait) except -1:
-        """Trims the device's other tenants; without `wait`, only those that have nothing queued."""
-        cdef Heap other
-        for reference in list(self.device_memory.heaps.values()):
-            other = reference()
-            # Two tenants may be doing this to each other, so neither waits for the other's lock.
-            if (other is None or other is self or other.prepaid
-                    or not other.growth_lock.try_acquire()):
-                continue
-            try:
-                with other.context.guard():
-                    if wait:
-                        other.trim()
-                    elif other.stream.idle():
-                        other.reclaim(True)
-                        other.trim_cache()
-            except (ClosedError, UnsupportedError):
-                pass
-            finally:
-                other.growth_lock.release()
+    cdef gi_block* grow(self, uint64_t size, Shortfall* shortfall) except? NULL:
+        """Returns a block, from a new segment if need be, or NULL and what is in the way."""
+        cdef gi_block* block
+        with self.segments.lock:
+            block = self.take(size, False)  # Another thread may have just added a slab.
+            return block if block != NULL else self.grow_locked(size, False, shortfall)
+
+    cdef bint reserve_rest(self, Shortfall* shortfall) except -1:
+        """Gets what a reservation lacks, or says what is in the way."""
+        cdef gi_block* block
+        cdef uint64_t size
+        with self.segments.lock:
+            if (size := self.unreserved()) == 0:
+                return True
+            block = self.grow_locked(size, True, shortfall)
+            if block != NULL:
+                self.give(block)
+            return block != NULL
+
+    cdef gi_block* grow_locked(self, uint64_t size, bint exact, Shortfall* shortfall) except? NULL:
+        cdef Segment segment = Segment.__new__(Segment)
+        cdef gi_heap_result result = core.gi_heap_reserve(self.core, size, exact, &segment.size)
+        cdef bint obtained = False
+        if result != core.GI_OK:
+            shortfall.bound = TENANT_LIMIT if result == core.GI_OVER_TENANT_LIMIT else RUNTIME_LIMIT
+            shortfall.nbytes = segment.size
+            return NULL
+        try:
+            obtained = self.segments.obtain_locked(segment)
+        finally:
+            if not obtained:
+                core.gi_heap_unreserve(self.core, segment.size, False)
+        if obtained:
+            return self.add_locked(segment, size)
+        if segment.size > size:
+            return self.grow_locked(size, True, shortfall)
+        shortfall[0] = Shortfall(DEVICE_MEMORY, self.segments.lack_on_device(size))
+        return NULL
+
+    cdef gi_block* add_locked(self, Segment segment, uint64_t size) except NULL:
+        cdef gi_block* block = NULL
+        try:
+            self.segments.zero_locked(segment)
+            block = core.gi_heap_add_segment(self.core, segment.address, segment.size, size)
+            if block == NULL:
+                raise MemoryError
+        finally:
+            if block == NULL:
+                segment.zeroing = True  # No tenant has had it, so it needs none.
+                self.segments.dismiss_locked(segment)
+                self.free_zeroed()
+        return block
+
+    cdef uint64_t evict_locked(self, uint64_t nbytes, bint for_room) except? 0:
+        """Starts idle segments on their way to the driver, and returns how much they come to."""
+        cdef uint64_t evicted, address
+        cdef Segment segment
+        evicted = core.gi_heap_evict(self.core, nbytes, for_room) if nbytes else 0
+        while (address := core.gi_heap_next_evicted(self.core)) != 0:
+            segment = self.segments.held[address]
+            segment.evicted = True
+            self.segments.dismiss_locked(segment)
+        self.segments.zero_leaving_locked()
+        return evicted
+
+    cdef bint free_zeroed(self) except -1:
+        """Frees the leaving segments that are zero by now. True if there were any."""
+        cdef Segment segment
+        cdef bint faulted = self.closed and self.context.driver.faulted(), freed = False
+        for segment in list(self.segments.leaving):
+            if self.segments.free_if_zeroed(segment, faulted):
+                # On both sides, so that whoever has seen the books before or after sees it change.
+                gi_add(&self.device_memory.released, segment.size)
+                self.write_off(segment)
+                gi_add(&self.device_memory.released, segment.size)
+                freed = True
+        return freed
+
+    cdef void write_off(self, Segment segment) noexcept:
+        """Takes a segment off the books, once the driver has been told to free it."""
+        with cython.critical_section(segment):
+            if not segment.off_the_books:
+                segment.off_the_books = True
+                core.gi_heap_unreserve(self.core, segment.size, segment.evicted)
+
+    cdef int await_leaving(self) except -1:
+        cdef Segment segment
+        cdef double start = gi_now()
+        for segment in list(self.segments.leaving):
+            while segment.zeroing and segment in self.segments.leaving:
+                if segment.zeroed is not None:
+                    segment.zeroed.wait(INFINITY)
+                if not self.free_zeroed():
+                    pause(start)  # Another thread is freeing it.
         return 0
 
     cdef int trim(self) except -1:
         """Gives back every segment that has no live buffer, once the work on it is done."""
         self.pending.wait()
-        self.reclaim(True)
-        return self.trim_cache()
+        self.collect(True)
+        try:
+            with self.segments.lock:
+                self.evict_locked(self.excess() if self.prepaid else GI_NO_LIMIT, False)
+            self.await_leaving()
+            if self.prepaid:
+                self.settle()
+        finally:
+            self.settle_later()
+        return 0
 
-    cdef int trim_cache(self) except -1:
-        cdef Segment segment
-        if not self.prepaid:
-            with self.segments_lock:
-                for segment in list(self.segments):
-                    if core.gi_heap_detach_idle(self.core, segment.first):
-                        del self.segments[segment]
-                        self.leaving[segment] = None
-        return self.await_leaving()
+    # Getting back to what it should hold, after a change of limit or an eviction left half done.
 
-    cdef Marker release_leaving(self):
-        """Zeroes the leaving segments, and frees those that are zero. It never waits for work.
+    cdef uint64_t excess(self) noexcept:
+        cdef gi_usage usage = self.usage()
+        return max(usage.reserved - usage.leaving, usage.ceiling) - usage.ceiling
 
-        Returns None if none is left, or else the marker after which to call it again.
-        """
-        cdef Segment segment
-        cdef CUresult status
-        cdef bint faulted = self.closed and self.context.driver.faulted()
-        with self.segments_lock:
-            fresh = [segment for segment in self.leaving if not segment.zeroing]
-            if fresh and not faulted:
-                self.stream.refuse_if_captured()
-                for segment in fresh:
-                    with nogil:
-                        status = self.context.api.cuMemsetD8Async(
-                            segment.address, 0, segment.size, self.stream.handle)
-                    self.context.check(status, "cuMemsetD8Async")
-                marker = self.stream.mark()
-                for segment in fresh:
-                    segment.zeroing, segment.zeroed = True, marker
-            for segment in list(self.leaving):
-                if not (faulted or segment.zeroed is None or segment.zeroed.reached()):
-                    return segment.zeroed
-                # First, since another tenant may be given this address the moment that it is free.
-                self.device_memory.segment_owners.pop(segment.address, None)
-                with nogil:
-                    status = self.context.api.cuMemFree(segment.address)
-                self.context.check_cleanup(status, "cuMemFree")
-                del self.leaving[segment]
-                core.gi_heap_unreserve(self.core, segment.size)
-        return None
+    cdef uint64_t unreserved(self) noexcept:
+        """What a reservation lacks."""
+        cdef gi_usage usage = self.usage()
+        return max(usage.ceiling, usage.reserved) - usage.reserved if self.prepaid else 0
 
-    cdef int await_leaving(self) except -1:
-        """If this is interrupted, the next call carries on."""
-        cdef Marker marker
-        while self.leaving and (marker := self.release_leaving()) is not None:
-            marker.wait(INFINITY)
+    cdef int settle_later(self) except -1:
+        if gi_gate_is_shut(&self.context.gate) or gi_load(&self.context.driver.failure):
+            return 0  # Closing gives everything back.
+        if self.over_limit or self.segments.leaving or self.unreserved():
+            defer(self.settle, 0)
+        return 0
+
+    cpdef bint settle(self) except -1:
+        """A step for the worker, so it queues nothing behind the tenant's work."""
+        cdef Shortfall shortfall
+        cdef gi_cache cache
+        try:
+            with self.context.guard():
+                self.collect(False)
+                self.free_zeroed()
+                cache = self.cache()
+                if not (self.segments.leaving or self.unreserved()
+                        or self.excess() and cache.idle + cache.draining):
+                    self.over_limit = self.excess() != 0
+                    return True
+                if not self.segments.stream.idle() or not self.segments.lock.try_acquire():
+                    return False
+                try:
+                    self.evict_locked(self.excess(), False)
+                finally:
+                    self.segments.lock.release()
+                if self.segments.leaving or not self.unreserved():
+                    return False
+                # If the memory has gone elsewhere, the tenant's allocations will ask for it.
+                self.reserve_rest(&shortfall)
+                return True
+        except UnsupportedError:  # Another library is capturing.
+            return False
+        except (ClosedError, DeviceFaultError):
+            return True
+
+    # Closing.
+
+    cdef int note_closing(self, step) except -1:
+        # Again, since the collector cleared the weak reference if the tenant was dropped.
+        self.device_memory.heaps[self.context.owner] = ref(self)
+        self.closing_step = step
         return 0
 
     cdef list unexported(self):
-        """The segments that no DLPack consumer uses."""
-        cdef Segment segment
-        cdef list exported = sorted(list(self.exports.values())), found = []
-        for segment in list(self.segments):
-            above = bisect_left(exported, segment.address)
-            if above == len(exported) or exported[above] >= segment.address + segment.size:
-                found.append(segment)
-        return found
+        """The segments that no DLPack consumer or other tenant uses."""
+        return self.segments.clear_of(list(self.exports.values()))
 
     cdef bint release(self, list segments) except -1:
-        """For a closed heap. False while the zeroing is unfinished."""
-        with self.segments_lock:
-            for segment in segments:
-                self.segments.pop(segment, None)
-                self.leaving[segment] = None
+        """For a closed heap, under a context guard. False while the zeroing is unfinished."""
+        cdef Segment segment
+        cdef uint64_t lent = 0
         try:
-            return self.release_leaving() is None
-        except DeviceFaultError:  # Nothing can be zeroed any more, or read.
-            return self.release_leaving() is None
+            with self.segments.lock:
+                for segment in segments:
+                    self.segments.dismiss_locked(segment)
+                if not self.context.driver.faulted():
+                    self.segments.zero_leaving_locked()
+            self.free_zeroed()
+        except DeviceFaultError:
+            self.free_zeroed()
+        if self.segments.leaving:
+            return False
+        for segment in list(self.segments.held.values()):
+            lent += segment.size if segment.lent else 0
+        core.gi_heap_keep_only(self.core, self.shared_bytes, lent)
+        if not self.segments.held:
+            self.device_memory.heaps.pop(self.context.owner, None)
+        return True
 
     cdef bint close(self) except -1:
         """Gives back all that is not exported; call it until it is true. No work may be left."""
-        self.closed = True
-        self.pending.close()
-        if not self.release(self.unexported()):
-            return False
-        core.gi_heap_leave_budget(self.core)
-        self.device_memory.heaps.pop(self.context.owner, None)
-        return True
+        cdef Segment segment
+        if not self.closed:
+            self.pending.close()
+            self.device_memory.borrowers.pop(self.context.owner, None)
+            unshared = set(self.segments.clear_of(list(self.share_counts)))
+            for segment in list(self.segments.held.values()):
+                segment.lent = segment not in unshared
+            self.closed = True
+        return self.release(self.unexported())

@@ -12,4 +12,5 @@ cdef class Orphans:
     cdef list batch
     cdef Marker consumers_done
 
+    cdef int release_later(self) except -1
     cdef bint advance(self) except -1

@@ -1,10 +1,12 @@
-"""Gives back the segments that DLPack consumers kept beyond their tenant's closing."""
+"""Gives back the segments that exports and shares kept beyond their tenant's closing."""
 
 cimport cython
 
 from ..device.context cimport CLOSING
+from ..host.worker cimport defer
 from ..streams.events cimport EventPool
 from ..streams.stream_state cimport new_stream_state
+from .segments cimport Segments
 
 from gpuiso.errors import DeviceFaultError, UnsupportedError
 
@@ -17,36 +19,45 @@ cdef class Orphans:
     def __cinit__(self, Heap heap not None):
         self.heap = heap
 
+    cdef int release_later(self) except -1:
+        self.heap.closing_step = self.release
+        return defer(self.release, 0)
+
     def release(self):
         """A step for the worker."""
+        cdef bint unfinished = False
         try:
             with self.heap.context.guard(CLOSING):
-                return self.advance()
+                unfinished = not self.advance()
+            return not unfinished
         except UnsupportedError:  # Another library is capturing.
             return False
         except DeviceFaultError:  # The driver frees nothing any more.
             return True
+        finally:
+            self.heap.closing_step = self.release if unfinished else None
 
     cdef bint advance(self) except -1:
         cdef Heap heap = self.heap
-        while self.batch or heap.leaving or heap.unexported():
+        cdef Segments segments = heap.segments
+        while self.batch or segments.leaving or heap.unexported():
             if self.default is None:
                 self.default = new_stream_state(EventPool(heap.context), NULL, 0, False)
-            if not (self.batch or heap.leaving):
+            if not (self.batch or segments.leaving):
                 batch = heap.unexported()
                 # The default stream also waits for consumers' blocking streams.
                 self.consumers_done = self.default.mark()
                 self.batch = batch
             if self.consumers_done is not None and not self.consumers_done.reached():
                 return False
-            if heap.stream.sealed:
-                heap.stream = new_stream_state(
+            if segments.stream.sealed:
+                segments.stream = new_stream_state(
                     self.default.events, heap.context.create_stream(0), 0, True)
             batch, self.batch = self.batch or [], None
             if not heap.release(batch):
                 return False
         if self.default is not None:
-            heap.stream.destroy()
+            segments.stream.destroy()
             self.default.events.close()
             self.default = self.consumers_done = None
         return True

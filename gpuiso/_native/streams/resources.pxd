@@ -1,7 +1,9 @@
 cimport cython
+from libc.stdint cimport uint64_t
 
 from ..device.context cimport TenantContext
 from ..host.locks cimport Lock
+from .allowance cimport Allowance
 from .backlog cimport Backlog
 from .stream_set cimport StreamSet
 
@@ -17,6 +19,8 @@ cdef class Resource:
     cdef ResourceKind kind
     cdef void* handle
     cdef object backing  # host memory that must stay mapped until the driver lets go of it
+    cdef Allowance allowance  # what it is charged to, or None
+    cdef uint64_t charge
 
 
 @cython.final
@@ -34,10 +38,15 @@ cdef class Resources:
     cdef Backlog disposals  # a list of dropped Resource
     cdef Backlog retained  # Python objects
     cdef Lock lock  # held while disposals are released, so that each caller sees them gone
+    cdef Allowance modules, pinned
+    cdef object __weakref__
 
     cdef Lease lease(self, ResourceKind kind, void* handle, backing)
+    cdef Lease charge(self, Allowance allowance, nbytes, str request)
+    cdef int fill(self, Lease lease, ResourceKind kind, void* handle, backing) except -1
     cdef int retain(self, item, streams) except -1
-    cdef int clean_up_later(self) except -1
+    cdef int clean_up_later(self, bint at_once=*) except -1
+    cdef int hand_over_dropped(self) except -1
     cdef bint is_waiting(self) except -1
     cdef int begin_disposal(self) except -1
     cdef int sweep(self) except -1

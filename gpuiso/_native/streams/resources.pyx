@@ -7,14 +7,14 @@ a later call of the tenant's or, failing that, by the worker.
 cimport cython
 
 from ..device.cuda cimport CUgraph, CUgraphExec, CUmodule, CUresult, gi_api
-from ..host.core cimport gi_gate_is_shut, gi_load
-from ..host.threads cimport this_thread
+from ..host.core cimport gi_gate_is_shut, gi_load, gi_now
+from ..host.threads cimport pause, refuse_reentry, this_thread
 from ..host.worker cimport defer
 from .backlog cimport drain
 
 from collections import deque
 
-from gpuiso.errors import ClosedError, DeviceFaultError
+from gpuiso.errors import ClosedError, DeviceFaultError, QuotaExceededError
 
 # A busy tenant cleans up after itself, at moments that it chooses, and needs no other thread.
 cdef double SECONDS_BEFORE_THE_WORKER = 0.25
@@ -38,13 +38,22 @@ cdef class Lease:
     """Keeps a Resource. It is released once the lease is gone and the work queued is done."""
 
     def __dealloc__(self):
-        if self.resources is not None and self.resource in self.resources.live:
+        cdef bint live = self.resources is not None and self.resource in self.resources.live
+        if self.resource is not None and self.resource.allowance is not None:
+            self.resource.allowance.add(-self.resource.charge, self.resource.charge * live)
+        if live:
             # The driver itself keeps a destroyed graph until its launches have finished.
             if self.resource.kind in (GRAPH, GRAPH_EXEC):
                 self.resources.dropped_graphs.append(self.resource)
             else:
                 self.resources.dropped.append(self.resource)
             self.resources.clean_up_later()
+
+
+cdef Lease new_lease():
+    cdef Lease lease = Lease.__new__(Lease)
+    lease.resource = Resource.__new__(Resource)
+    return lease
 
 
 @cython.final
@@ -55,24 +64,57 @@ cdef class Resources:
         self.live, self.dropped, self.dropped_graphs = {}, deque(), deque()
         self.disposals, self.retained = Backlog(), Backlog()
         self.lock = Lock("resources")
+        self.modules = Allowance("module_limit", "unload() some kernels and drop their handles")
+        self.pinned = Allowance("pinned_limit", "Drop some pinned arrays")
 
     cdef Lease lease(self, ResourceKind kind, void* handle, backing):
-        cdef Resource resource = Resource.__new__(Resource)
-        cdef Lease lease = Lease.__new__(Lease)
-        resource.kind, resource.handle, resource.backing = kind, handle, backing
-        self.live[resource] = None
-        lease.resources, lease.resource = self, resource
+        cdef Lease lease = new_lease()
+        self.fill(lease, kind, handle, backing)
         return lease
+
+    cdef Lease charge(self, Allowance allowance, nbytes, str request):
+        """Returns a lease that has yet to be filled. Dropping it refunds the charge."""
+        cdef Lease lease = new_lease()
+        cdef bint possible = nbytes <= allowance.limit
+        cdef double start = gi_now()
+        if not (possible and allowance.take(nbytes)):
+            if possible:  # Queued work may be all that keeps what was dropped.
+                self.retained.wait()
+                self.retained.collect([], True)
+            if not (possible and allowance.take(nbytes)):
+                raise self.context.rejected(QuotaExceededError(
+                    f"{self.context.who} {request} {allowance.refusal(nbytes)}"))
+        lease.resource.allowance, lease.resource.charge = allowance, nbytes
+        while allowance.awaits_release():
+            self.sweep()
+            self.disposals.wait()
+            self.release_dropped()
+            if this_thread().calls > 1 and allowance.awaits_release():
+                raise refuse_reentry("a release")
+            pause(start)
+        return lease
+
+    cdef int fill(self, Lease lease, ResourceKind kind, void* handle, backing) except -1:
+        lease.resource.kind, lease.resource.handle, lease.resource.backing = kind, handle, backing
+        self.live[lease.resource] = None
+        lease.resources = self
+        return 0
 
     cdef int retain(self, item, streams) except -1:
         """Keeps `item` until the work queued on `streams` is done."""
         self.retained.add(item, streams)
         return self.clean_up_later()
 
-    cdef int clean_up_later(self) except -1:
+    cdef int clean_up_later(self, bint at_once=False) except -1:
         if gi_gate_is_shut(&self.context.gate) or gi_load(&self.context.driver.failure):
             return 0  # Closing releases everything.
-        return defer(self._clean_up, SECONDS_BEFORE_THE_WORKER)
+        return defer(self._clean_up, 0 if at_once else SECONDS_BEFORE_THE_WORKER)
+
+    cdef int hand_over_dropped(self) except -1:
+        """Has the worker release them now, for a caller that must not stall in the driver."""
+        if self.dropped or self.dropped_graphs or not self.disposals.is_empty():
+            self.clean_up_later(True)
+        return 0
 
     def _clean_up(self):
         try:
@@ -118,6 +160,8 @@ cdef class Resources:
         self.context.check_cleanup(status, RELEASE_CALLS[resource.kind])
         del self.live[resource]
         resource.backing = None
+        if resource.allowance is not None:
+            resource.allowance.add(0, -resource.charge)
         return 0
 
     cdef int release_each(self, list resources, retry) except -1:
@@ -146,7 +190,7 @@ cdef class Resources:
         """After a sweep, releases the driver objects that nothing needs any more.
 
         The driver may stall on other tenants' work to do so. That keeps this out of launches,
-        allocations and waits with a deadline.
+        allocations and waits.
         """
         if not self.lock.acquire_if_safe():
             return 0

@@ -9,8 +9,11 @@ from .stream_state cimport StreamState
 cdef class Throttle:
     cdef TenantContext context
     cdef Backlog unfinished
-    cdef Py_ssize_t vacancies  # changed in critical sections
+    # These change in critical sections.
+    cdef Py_ssize_t limit  # 0 for none
+    cdef Py_ssize_t in_flight
 
+    cdef bint is_full(self) noexcept
     cdef bint take_vacancy(self) except -1
     cdef bint admit(self, StreamState stream) except -1
     cdef int follow(self, StreamState stream) except -1

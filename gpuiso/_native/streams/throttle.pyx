@@ -9,22 +9,25 @@ from ..host.threads cimport pause, refuse_reentry, this_thread
 @cython.final
 @cython.no_gc_clear
 cdef class Throttle:
-    def __cinit__(self, TenantContext context not None, Py_ssize_t limit):
-        self.context, self.vacancies = context, limit
-        self.unfinished = Backlog()
+    def __cinit__(self, TenantContext context not None):
+        self.context, self.unfinished = context, Backlog()
+
+    cdef bint is_full(self) noexcept:
+        return 0 < self.limit <= self.in_flight
 
     cdef bint take_vacancy(self) except -1:
         cdef list finished = []
         try:
-            if self.vacancies == 0:
+            # Also now and then, or under a huge limit the finished would pile up.
+            if self.is_full() or self.in_flight % 1024 == 1023:
                 self.unfinished.collect(finished)
         finally:
             with cython.critical_section(self):
-                self.vacancies += len(finished)
+                self.in_flight -= len(finished)
         with cython.critical_section(self):
-            if self.vacancies == 0:
+            if self.is_full():
                 return False
-            self.vacancies -= 1
+            self.in_flight += 1
             return True
 
     cdef bint admit(self, StreamState stream) except -1:
@@ -35,7 +38,7 @@ cdef class Throttle:
         self.context.check_open()
         while not self.take_vacancy():
             self.unfinished.mark_all()  # The capture that held one up might be this thread's.
-            if this_thread().calls > 1 and self.unfinished.is_empty() and self.vacancies == 0:
+            if this_thread().calls > 1 and self.unfinished.is_empty() and self.is_full():
                 raise refuse_reentry("another launch to be queued")
             pause(start)
             self.context.check_open()

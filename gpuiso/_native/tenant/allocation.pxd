@@ -15,7 +15,7 @@ cdef class Allocation:
     cdef CUdeviceptr address
     cdef StreamState origin  # the stream on which it came to be
     cdef uint64_t ordered_stream_id  # the last other stream found to be ordered after `origin`
-    cdef uint64_t size
+    cdef uint64_t byte_count
     cdef Allocation base  # of a view; the rest is used only where this is None
     cdef gi_block* block
     cdef set other_streams

@@ -85,7 +85,10 @@ cdef class Allocation:
         if self.block != NULL:
             return self.tenant.heap.free(self.block, self.other_streams)
         owner = self.tenant.borrowed.pop(self.key, None)
-        return 0 if owner is None else self.tenant.resources.retain(owner, self.users())
+        if owner is None:
+            return 0
+        busy = [user for user in self.users() if not (<StreamState>user).known_finished()]
+        return self.tenant.resources.retain(owner, busy) if busy else 0
 
 
 cdef void unregister_dropped(PyObject* allocation) noexcept:

@@ -36,20 +36,24 @@ cdef class TenantState:
     cdef Heap heap  # None until it is open
     cdef gi_word buffer_count
     cdef dict kept  # handle -> Buffer, after to_handle()
-    cdef dict borrowed  # handle -> whatever owns the memory of an adopted buffer or a symbol
+    cdef dict borrowed  # handle -> whatever owns the memory of a buffer that has no block
     cdef Orphans orphans
     cdef StreamSet streams
     cdef Resources resources
     cdef Captures captures
-    cdef Throttle throttle  # None without max_in_flight
+    cdef Throttle throttle
     cdef readonly KernelTable kernels
     cdef readonly object options
+    cdef Lock limits_lock  # keeps one change of limits from mixing with another
     cdef object roster  # a weak reference, so that no tenant can reach another
     cdef Lock closing_lock  # guards `stage`; nobody waits for it
     cdef Stage stage
 
     cdef ContextGuard guard(self, str action)
+    cdef int apply_limits(self, dict limits) except -1
+    cdef bint shut(self) except -1
     cdef Progress advance_closing(self) except FAILED
+    cdef Progress close_parts(self) except FAILED
     cdef bint release_parts(self) except -1
     cdef int move_off_the_default_stream(self) except -1
     cdef int end_export(self, key) except -1

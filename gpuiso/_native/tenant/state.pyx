@@ -6,12 +6,13 @@ from cpython.object cimport PyObject, PyTypeObject, traverseproc, visitproc
 
 from ..device.context cimport CLOSING
 from ..device.driver cimport Device
-from ..host.core cimport gi_add, gi_gate_is_drained, gi_gate_shut, gi_load, gi_now
+from ..host.core cimport gi_add, gi_gate_is_drained, gi_gate_shut, gi_load, gi_now, gi_usage
 from ..host.interpreter cimport reference_count
 from ..host.locks cimport may_wait_for_calls
 from ..host.threads cimport deadline_after, pause, this_thread
 from ..host.worker cimport defer
 from ..memory.heap cimport Budget
+from ..memory.room cimport set_memory_limit, shed_excess, with_room
 from .roster cimport Roster
 
 from weakref import ref
@@ -34,32 +35,54 @@ cdef class TenantState:
     def __cinit__(self, Device device not None, Roster roster not None, options):
         self.options, self.roster = options, ref(roster)
         self.stage = CLOSED  # Until open(), there is nothing to close.
-        self.closing_lock = Lock("closing")
+        self.closing_lock, self.limits_lock = Lock("closing"), Lock("limits")
         self.kept, self.borrowed = {}, {}
         self.context = TenantContext(device, options.name)
         self.streams = StreamSet(self.context)
         self.resources = Resources(self.streams)
         self.captures = Captures(self.resources)
         self.kernels = KernelTable(self.context, options.max_kernels)
-        if options.max_in_flight is not None:
-            self.throttle = Throttle(self.context, options.max_in_flight)
-            gi_add(&self.hook_count, 1)
+        self.throttle = Throttle(self.context)
 
     def open(self, Budget budget not None):
         """Makes the context, the stream and the heap. If it raises, call close()."""
         options = self.options
         self.stage = AWAITING_WORK
         if options.isolation is IsolationKind.CONTEXT_ISOLATED:
-            self.context.open_own(options.sm_count)
+            with_room(self.context.device, None, 0, lambda: self.context.open_own(options.sm_count))
         else:
             self.context.open_primary(options.sm_count)
         priority = None if options.isolation is IsolationKind.SHARED else self.driver_priority(None)
         with self.context.guard():
             self.streams.open(priority)
             self.home = self.streams.home
-            self.heap = Heap(self.home, budget, options.memory_limit, options.reserve)
+            self.heap = Heap(self.home, budget, options.reserve)
             self.orphans = Orphans(self.heap)
-            self.heap.reserve()
+        self.apply_limits(options.limits())
+
+    def set_limits(self, dict limits not None):
+        """Changes all of them, or none. They have been checked."""
+        self.captures.refuse("have its limits changed")
+        with self.limits_lock:
+            self.context.check_open()
+            self.apply_limits(limits)
+
+    cdef int apply_limits(self, dict limits) except -1:
+        cdef Py_ssize_t in_flight
+        if "memory_limit" in limits:  # First, since only this can fail.
+            set_memory_limit(self.heap, limits["memory_limit"])
+        if "module_limit" in limits:
+            self.resources.modules.set_limit(limits["module_limit"])
+        if "pinned_limit" in limits:
+            self.resources.pinned.set_limit(limits["pinned_limit"])
+        if "max_in_flight" in limits:
+            in_flight = limits["max_in_flight"] or 0
+            gi_add(&self.hook_count, <int>(in_flight != 0) - <int>(self.throttle.limit != 0))
+            self.throttle.limit = in_flight
+        vars(self.options).update(limits)
+        if "memory_limit" in limits:
+            shed_excess(self.heap)
+        return 0
 
     cdef ContextGuard guard(self, str action):
         """A context guard, for an action that a capture cannot record."""
@@ -76,25 +99,24 @@ cdef class TenantState:
         with self.guard("wait for its streams"):
             self.streams.synchronize(deadline)
             self.resources.sweep()
-            if timeout is None:
-                self.resources.release_dropped()
+            self.resources.hand_over_dropped()
 
     def trim(self):
-        cdef bint locked = self.heap.growth_lock.acquire_if_safe()
-        try:
-            with self.guard("trim its cache"):
-                self.heap.trim()
-                self.resources.sweep()
-                self.resources.release_dropped()
-        finally:
-            if locked:
-                self.heap.growth_lock.release()
+        with self.guard("trim its cache"):
+            self.resources.sweep()
+            self.heap.trim()
+            self.resources.sweep()
+            self.resources.release_dropped()
 
     def stats(self):
+        cdef gi_usage usage = self.heap.usage()
+        cdef bint in_use = not self.heap.closed
         return TenantStats(
-            *self.heap.usage(), 0 if self.heap.closed else gi_load(&self.buffer_count),
+            usage.in_use * in_use, usage.reserved, usage.peak, gi_load(&self.buffer_count) * in_use,
             len(self.kernels.kernels), gi_load(&self.context.launch_count),
-            gi_load(&self.context.rejection_count))
+            gi_load(&self.context.rejection_count),
+            module_bytes=self.resources.modules.in_use * in_use,
+            pinned_bytes=self.resources.pinned.in_use * in_use)
 
     def close(self):
         """Admits no more calls, and finishes closing if this thread may wait for that."""
@@ -102,7 +124,7 @@ cdef class TenantState:
         cdef Progress progress
         if self.context.driver.forked:
             return
-        gi_gate_shut(&self.context.gate)
+        self.shut()
         if this_thread().in_background:
             defer(self._close_in_background, 0)
             return
@@ -125,15 +147,32 @@ cdef class TenantState:
             defer(self._close_in_background, 0)
 
     def _close_in_background(self):
-        if gi_gate_shut(&self.context.gate):
+        if self.shut():
             log.info("closing %s, which was dropped while open", self.context.who)
         try:
             return self.advance_closing() == FINISHED
         except UnsupportedError:  # Another library is capturing a stream that it must wait for.
             return False
 
+    cdef bint shut(self) except -1:
+        """True for the one caller that shut the gate."""
+        if self.heap is not None and self.stage != CLOSED:
+            self.heap.note_closing(self._close_in_background)
+        return gi_gate_shut(&self.context.gate)
+
     cdef Progress advance_closing(self) except FAILED:
         """Closes as far as it can without waiting. Any thread may take the next step."""
+        cdef Progress progress = FINISHED
+        try:
+            progress = self.close_parts()
+        finally:
+            # After a failure too, so that nobody waits for memory that is not coming.
+            if (progress == FINISHED and self.heap is not None
+                    and self.heap.closing_step == self._close_in_background):
+                self.heap.closing_step = None
+        return progress
+
+    cdef Progress close_parts(self) except FAILED:
         cdef TenantContext context = self.context
         cdef Roster roster
         if self.stage == CLOSED:
@@ -156,7 +195,7 @@ cdef class TenantState:
             self.closing_lock.release()
         if self.heap is not None:
             if self.heap.unexported():  # An export ended while this was under way.
-                defer(self.orphans.release, 0)
+                self.orphans.release_later()
             log.info(
                 "closed %s (id %d) after %d launches", context.who, context.owner,
                 gi_load(&context.launch_count))
@@ -174,7 +213,7 @@ cdef class TenantState:
             self.kept.clear()
             self.borrowed.clear()
             if self.heap is not None:
-                if self.heap.segments and not self.heap.stream.owned:
+                if self.heap.segments.held and not self.heap.segments.stream.owned:
                     self.move_off_the_default_stream()
                 if not self.heap.close():
                     return False
@@ -187,7 +226,7 @@ cdef class TenantState:
     cdef int move_off_the_default_stream(self) except -1:
         """There the zeroing would queue behind others' work."""
         try:
-            self.heap.stream = self.streams.create(0)
+            self.heap.segments.stream = self.streams.create(0)
         except DeviceFaultError:
             pass  # Nothing can be zeroed any more.
         return 0
@@ -195,7 +234,7 @@ cdef class TenantState:
     cdef int end_export(self, key) except -1:
         del self.heap.exports[key]
         if self.stage == CLOSED and not self.context.driver.forked:
-            defer(self.orphans.release, 0)
+            self.orphans.release_later()
         return 0
 
 

@@ -104,7 +104,7 @@ cdef int order_after_users(StreamState stream, Work* work) except -1:
 
 
 cdef int run(TenantState tenant, StreamState stream, Enqueue enqueue, Work* work) except -1:
-    cdef bint throttled = work.flags & THROTTLED and tenant.throttle is not None
+    cdef bint throttled = work.flags & THROTTLED and tenant.throttle.limit != 0
     cdef bint one_by_one = throttled or work.flags & HOST_MEMORY
     cdef bint admitted, finished = False
     cdef Py_ssize_t left = work.steps, steps
