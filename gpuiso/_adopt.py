@@ -52,7 +52,7 @@ def _may_be_about_the_dtype(refusal: Exception, array: Any) -> bool:
         return False
     kind = interface.get("typestr", "")[1:2]
     # PyTorch refuses a lazily conjugated tensor, whose interface gives the values unconjugated.
-    return kind != "c" and (isinstance(refusal, BufferError) or kind not in "iuf")
+    return kind != "c" and (isinstance(refusal, BufferError) or kind not in "iufb")
 
 
 def _check_device(tenant: TenantState, array: Any) -> None:

@@ -24,6 +24,7 @@ typedef struct gi_block {
     struct gi_block *previous, *next; /* in a bin, while free */
     uint32_t freed_at;                /* by the clock below */
     uint8_t pool, state;
+    bool brief; /* placement's note on a segment: its buffer went before the next large one came */
 } gi_block;
 
 typedef struct {

@@ -18,7 +18,8 @@ struct gi_heap {
     gi_usage usage;
     gi_budget *budget;
     gi_block *parked; /* the last block freed, left unmerged: loops ask for the same size again */
-    uint64_t flat_charge, budgeted; /* the budget's view of what is reserved */
+    uint64_t flat_charge;
+    uint64_t budgeted, committed; /* its parts of the budget's `reserved` and `committed` */
     uint64_t device_bytes;
     segment *segments; /* those in use, and after them those evicted */
     size_t segment_count, evicted_count, segment_capacity;
@@ -27,6 +28,8 @@ struct gi_heap {
 };
 
 static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+static uint64_t left_of(uint64_t most, uint64_t used) { return most > used ? most - used : 0; }
 
 static uint64_t whole_slabs(uint64_t bytes) {
     return (bytes + GI_SLAB_BYTES - 1) & ~(GI_SLAB_BYTES - 1);
@@ -42,7 +45,7 @@ static uint64_t least_limit_for(uint64_t reserved) {
 static bool change_part(const gi_budget *budget, gi_word *sum, uint64_t from, uint64_t to) {
     uint64_t seen = gi_load(sum);
     do {
-        if (to > from && to - from > budget->limit - seen) return false;
+        if (to > from && to - from > left_of(budget->limit, seen)) return false;
     } while (!gi_replace(sum, &seen, seen - from + to));
     return true;
 }
@@ -72,9 +75,13 @@ static bool prepay_locked(gi_heap *heap, uint64_t limit) {
 }
 
 static bool budget_reserved_locked(gi_heap *heap, uint64_t reserved) {
-    if (!change_part(heap->budget, &heap->budget->committed, least_limit_for(heap->budgeted),
-                     least_limit_for(reserved)))
+    /* The rounding is for open tenants. Losing it may take the budget past its limit. */
+    uint64_t committed = heap->closed ? reserved : least_limit_for(reserved);
+    if (heap->closed)
+        gi_add(&heap->budget->committed, (int64_t)(committed - heap->committed));
+    else if (!change_part(heap->budget, &heap->budget->committed, heap->committed, committed))
         return false;
+    heap->committed = committed;
     gi_add(&heap->budget->reserved, (int64_t)(reserved - heap->budgeted));
     heap->budgeted = reserved;
     return true;
@@ -204,8 +211,6 @@ void gi_heap_drain(gi_heap *heap, gi_block *block) {
 
 /* ---- Segments ---- */
 
-static uint64_t left_of(uint64_t most, uint64_t used) { return most > used ? most - used : 0; }
-
 static gi_heap_result reserve_locked(gi_heap *heap, uint64_t size, bool exact, uint64_t *bytes) {
     uint64_t reserved = heap->usage.reserved, room = left_of(heap->usage.ceiling, reserved);
     if (size > room) {
@@ -213,10 +218,11 @@ static gi_heap_result reserve_locked(gi_heap *heap, uint64_t size, bool exact, u
         return GI_OVER_TENANT_LIMIT;
     }
     do { /* again if another heap took the budget's room meanwhile */
-        uint64_t others = gi_load(&heap->budget->committed) - least_limit_for(reserved);
-        uint64_t shared_room = whole_slabs(heap->budget->limit - others) - reserved;
+        uint64_t others = gi_load(&heap->budget->committed) - heap->committed;
+        uint64_t most = whole_slabs(left_of(heap->budget->limit, others));
+        uint64_t shared_room = left_of(most, reserved);
         if (size > shared_room) {
-            *bytes = size - shared_room;
+            *bytes = reserved + size - most;
             return GI_OVER_RUNTIME_LIMIT;
         }
         *bytes = exact ? size : gi_segment_size(&heap->placement, size, smaller(room, shared_room));
@@ -256,6 +262,7 @@ static gi_block *add_segment_locked(gi_heap *heap, segment added, uint64_t size)
         gi_blocks_remove(&heap->blocks, added.first);
         return NULL;
     }
+    gi_note_growth(&heap->placement, block);
     if (heap->evicted_count) heap->segments[total] = heap->segments[heap->segment_count];
     heap->segments[heap->segment_count++] = added;
     note_peak_locked(heap);

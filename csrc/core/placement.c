@@ -34,30 +34,59 @@ static gi_block *best_of_any_pool(const gi_blocks *blocks, uint64_t size) {
 
 /* ---- Among segments ---- */
 
-static bool was_evicted(const gi_placement *placement, uint64_t size) {
+static struct gi_eviction *eviction_of(gi_placement *placement, uint64_t size) {
     for (int i = 0; i < GI_EVICTIONS_KEPT; i++)
-        if (placement->evicted_sizes[i] == size) return true;
-    return false;
+        if (placement->evictions[i].size == size) return &placement->evictions[i];
+    return NULL;
+}
+
+static void note_large(gi_placement *placement, gi_block *block) {
+    block->brief = false;
+    placement->latest_large = block->below ? NULL : block;
+}
+
+void gi_note_growth(gi_placement *placement, gi_block *first) {
+    if (first->pool != GI_LARGE || placement->in_reservation) return;
+    struct gi_eviction *known = eviction_of(placement, first->size);
+    if (known) known->came_back = true;
+    note_large(placement, first);
 }
 
 void gi_note_eviction(gi_placement *placement, const gi_block *first) {
-    if (first->pool == GI_LARGE && !was_evicted(placement, first->size))
-        placement->evicted_sizes[placement->evictions++ % GI_EVICTIONS_KEPT] = first->size;
+    if (first->pool != GI_LARGE) return;
+    bool latest = first == placement->latest_large;
+    if (latest) placement->latest_large = NULL;
+    struct gi_eviction *known = eviction_of(placement, first->size);
+    if (!known) {
+        known = &placement->evictions[placement->eviction_count++ % GI_EVICTIONS_KEPT];
+        *known = (struct gi_eviction){.size = first->size, .brief = true};
+    }
+    known->brief &= latest || first->brief;
+    known->evicted_again = known->came_back;
 }
 
 /* What a block leaves of its segment is stranded for as long as it lives. */
-static gi_block *large_fit(const gi_placement *placement, const gi_blocks *blocks, uint64_t size) {
-    gi_block *block = gi_blocks_best_fit(blocks, GI_LARGE, size, FULL_SCAN);
-    if (!block || block->size == size) return block;
-    if (!gi_is_whole_segment(block)) return was_evicted(placement, size) ? block : NULL;
+static bool may_cut(gi_placement *placement, const gi_blocks *blocks, const gi_block *block,
+                    uint64_t size) {
+    if (!gi_is_whole_segment(block)) return eviction_of(placement, size);
     uint64_t rest = block->size - size, stranded = blocks->stranded + rest;
-    /* The most that has been in use must still fit. */
-    if (placement->peak + stranded > placement->capacity) return NULL;
     uint64_t allowance = placement->capacity / STRANDED_SHARE;
-    if (rest <= size && stranded <= allowance) return block;
-    /* A loop whose sizes cannot all be cached side by side would call the driver for ever. Its
-     * buffers have been short-lived, so one of them at a time may strand more. */
-    return blocks->stranded <= allowance && was_evicted(placement, size) ? block : NULL;
+    bool peak_fits = placement->peak + stranded <= placement->capacity;
+    if (rest <= size && stranded <= allowance && peak_fits) return true;
+    /* A loop whose sizes cannot all be cached side by side would call the driver for ever. So one
+     * of its buffers at a time may strand more, if the loop's other buffers will not miss that. */
+    const struct gi_eviction *known = eviction_of(placement, size);
+    return known && blocks->stranded <= allowance && (known->brief || peak_fits) &&
+           (rest <= size || known->evicted_again);
+}
+
+static gi_block *large_fit(gi_placement *placement, const gi_blocks *blocks, uint64_t size) {
+    if (gi_is_free(placement->latest_large)) placement->latest_large->brief = true;
+    placement->latest_large = NULL;
+    gi_block *block = gi_blocks_best_fit(blocks, GI_LARGE, size, FULL_SCAN);
+    if (!block || (block->size != size && !may_cut(placement, blocks, block, size))) return NULL;
+    note_large(placement, block);
+    return block;
 }
 
 static gi_block *slab_fit(const gi_placement *placement, gi_blocks *blocks, gi_pool pool,

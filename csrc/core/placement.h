@@ -16,8 +16,12 @@ typedef struct {
     uint64_t capacity, slab_bytes;
     uint64_t peak; /* of the bytes in use */
     /* Large sizes that lost their segments to make room. One that comes back is part of a loop. */
-    uint64_t evicted_sizes[GI_EVICTIONS_KEPT];
-    unsigned evictions;
+    struct gi_eviction {
+        uint64_t size;
+        bool brief, came_back, evicted_again;
+    } evictions[GI_EVICTIONS_KEPT];
+    unsigned eviction_count;
+    gi_block *latest_large; /* if it starts its segment, until the next large request */
 } gi_placement;
 
 /* Suits it to a heap that can come to hold `capacity`, and forgets the peak and the evictions. */
@@ -32,6 +36,8 @@ gi_block *gi_place(gi_placement *placement, gi_blocks *blocks, uint64_t size, ui
 uint64_t gi_segment_size(const gi_placement *placement, uint64_t size, uint64_t room);
 gi_pool gi_segment_pool(const gi_placement *placement, uint64_t size);
 
+/* Of a segment's first block. */
+void gi_note_growth(gi_placement *placement, gi_block *first);
 void gi_note_eviction(gi_placement *placement, const gi_block *first);
 
 #endif

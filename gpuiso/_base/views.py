@@ -98,9 +98,18 @@ def item_bytes(value: Any, dtype: DType) -> bytes:
     return item.tobytes()
 
 
+def is_number(value: object) -> bool:
+    """Whether it is one of Python's or numpy's scalars, which numpy may have made a 0-d array."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.ndim == 0
+    return isinstance(value, (int, float, complex))
+
+
 def not_on_the_host() -> TypeError:
     """The error for whatever would need a buffer's items."""
-    return TypeError("a Buffer's items are on the device; copy them to the host with to_numpy()")
+    return TypeError(
+        "a Buffer's items are on the device; copy them to the host with to_numpy() or item()"
+    )
 
 
 def describe(

@@ -11,11 +11,11 @@ _GRANULE = 256
 _INSTRUCTION_BYTES = 16  # of machine code, on every GPU since Volta
 
 # Of the instructions, only cvta and a load start as a declaration does.
-_DECLARATION = r"""(?x) cvta \s* \. [^;]*
+_DECLARATION = r"""(?x) cvta (?: \s* \.to )? \s* \. (?:global|const)
     | \. (?:global|const) \b
       (?: \s* \.align \s+ \w+ | \s* \.attribute \s* \( (?: [^();] | \( [^();]* \) )* \) )*
       (?: \s* \.v (?P<lanes>[248]) )?
-      \s* \. [bfsu] (?P<bits>8|16|32|64|128) (?P<pair>x2)? \s+
+      \s* \. [bfsu] (?P<bits>8|16|32|64|128) (?P<pair>x2)? \s*
       (?! [\w$%]+ \s* , \s* \[ ) (?P<variables> [\w$%] [^;]* )"""
 _EXTENT = r"[\[<]\s*(\w*)"
 
@@ -45,9 +45,9 @@ def _item_counts(variables: str) -> list[int]:
             outline.append("#" * part.count(","))
     counts = []
     for variable in "".join(outline).split(","):
-        count = 1
+        count, initialised = 1, variable.count("#") + 1
         for extent in re.findall(_EXTENT, variable.partition("=")[0]):
-            count = min(count * (_integer(extent) or variable.count("#") + 1), MAX_SIZE)
+            count = min(count * (_integer(extent) or initialised), MAX_SIZE)
         counts.append(count)
     return counts
 

@@ -223,3 +223,51 @@ def test_a_cache_gives_way_to_a_context(emulator, runtime, tenant):
     emulator.fail("cuCtxCreate", code=2)
     assert runtime.create_tenant("own", isolation="context_isolated").context_source == "created"
     assert held(tenant) == [0]
+
+
+@SMALL_DEVICE
+def test_a_small_module_takes_no_more_of_the_caches_than_it_needs(tenant, other):
+    cache(other, *[8] * 8)
+    tenant.load_module(".version 8.0\n.target sm_75\n.address_size 64\n.global .b8 a[1000000];")
+    assert held(other) == [56]
+
+
+@pytest.mark.emulator(memory="64MiB", queue_depth=4)
+def test_nothing_is_added_to_a_donors_full_queue(emulator, tenant, other):
+    flag = other.alloc(1)
+    with emulator.hold(cache(other, 48).stream):
+        for _ in range(4):
+            flag.fill(1)
+        request = waiting(emulator, tenant.alloc, 32 * MIB)  # It polls, and is not in the driver.
+    assert request.result(PATIENCE).nbytes == 32 * MIB
+
+
+def test_one_tenants_stalled_free_is_not_in_the_way_of_anothers(emulator, runtime, other):
+    tenants = [cache(runtime.create_tenant(name, memory_limit=32 * MIB), 15) for name in "xy"]
+    emulator.stall_frees(True)
+    with emulator.hold(other.stream):
+        other.zeros(1, "u1")
+        assert [promptly(each.alloc, 20 * MIB).owner for each in tenants] == [t.id for t in tenants]
+
+
+@SMALL_DEVICE
+def test_no_neighbour_takes_a_reservation_while_it_changes_size(runtime, other):
+    secure, done = runtime.create_tenant("secure", memory_limit=16 * MIB, reserve=True), []
+
+    def grab():
+        while not done:
+            with pytest.raises(DriverError):
+                other.alloc(50 * MIB)
+
+    def resize():
+        try:
+            for _ in range(30):
+                runtime.set_limits(secure, memory_limit=32 * MIB)
+                joined = secure.alloc(24 * MIB)
+                runtime.set_limits(secure, memory_limit=16 * MIB)
+                joined.free()
+                until(lambda: held(secure) == [16])
+        finally:
+            done.append(True)
+
+    together(grab, resize)

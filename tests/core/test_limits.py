@@ -193,3 +193,11 @@ def test_bad_changes_are_refused_whole(driver, runtime):
     with pytest.raises(ClosedError):
         runtime.set_limits(tenant, pinned_limit=5)
     assert tenant.pinned_limit is None
+
+
+def test_a_limit_that_was_lowered_stays_so_if_the_driver_fails_meanwhile(emulator, runtime, tenant):
+    tenant.alloc("20MiB").free()
+    tenant.synchronize()
+    emulator.fail("cuMemFree")
+    runtime.set_limits(tenant, memory_limit=0)
+    until(lambda: tenant.stats().bytes_reserved == tenant.memory_limit)

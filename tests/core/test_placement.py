@@ -58,6 +58,8 @@ def test_a_reservation_is_whole_again_after_small_buffers(runtime):
         [[64 * MIB]],
         [[256, 20 * KIB, 200 * KIB, 3 * MIB, 40 * MIB]],
         [[20 * MIB], [30 * MIB], [40 * MIB]],  # which cannot all be cached side by side
+        [[22 * MIB], [44 * MIB]],
+        [[10 * MIB], [60 * MIB]],
         [[n * MIB] for n in range(20, 33)],
         [[10 * MIB, 4], [11 * MIB, 9 * MIB], [300 * KIB] * 20],
     ],
@@ -78,6 +80,13 @@ def test_a_loop_that_fitted_once_goes_on_fitting(limited):
     for _ in range(5):
         for sizes in [32 * MIB, 32 * MIB], [2 * MIB, 40 * MIB], [33 * MIB], [4, 60 * MIB]:
             assert len([limited.alloc(size) for size in sizes]) == len(sizes)
+
+
+def test_one_eviction_does_not_make_a_survivor_pass_for_part_of_a_loop(limited):
+    for size in (2, 31, 32):
+        limited.alloc(size * MIB).free()
+    _survivor = limited.alloc(2 * MIB)
+    assert limited.alloc(60 * MIB).nbytes == 60 * MIB
 
 
 def test_the_longest_unused_segment_goes_first(emulator, runtime):

@@ -8,6 +8,7 @@ from support.threads import PATIENCE, in_background, until, waiting
 
 from gpuiso import (
     ClosedError,
+    DeviceFaultError,
     InvalidHandleError,
     OwnershipError,
     QuotaExceededError,
@@ -160,3 +161,33 @@ def test_what_cannot_be_shared_is_refused(driver, runtime, tenant, other, weight
                 runtime.share(buffer, borrower)
     weights.free()
     assert tenant.stats().bytes_in_use == other.stats().buffers == 0
+
+
+def test_closed_owners_cannot_take_a_runtime_past_its_limit(driver):
+    with Runtime(driver=driver, memory_limit=8 * MIB) as runtime:
+        borrower, shares = runtime.create_tenant("b"), []
+        with pytest.raises(QuotaExceededError):
+            for _ in range(10):
+                with runtime.create_tenant("loader", memory_limit=2 * MIB, reserve=True) as loader:
+                    shares.append(runtime.share(loader.alloc(1), borrower))
+        assert runtime.stats().bytes_reserved == 8 * MIB
+        assert shares[0].item() == 0
+        shares.clear()  # and their memory can be had at once
+        runtime.create_tenant("next", memory_limit=8 * MIB, reserve=True)
+
+
+def test_a_share_that_was_never_used_ends_at_once(emulator, runtime, tenant, other, weights):
+    with emulator.hold(tenant.stream):
+        runtime.share(weights, other)
+        weights.free()
+        assert tenant.stats().bytes_in_use == 0
+
+
+def test_the_books_balance_after_a_fault(emulator, runtime, tenant, other, weights):
+    _shared = runtime.share(weights, other)
+    tenant.close()
+    emulator.fail("cuStreamQuery", code=700)
+    with pytest.raises(DeviceFaultError):
+        other.synchronize()
+    runtime.close()
+    until(lambda: runtime.stats().bytes_in_use == runtime.stats().bytes_reserved == 0)

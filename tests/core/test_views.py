@@ -66,6 +66,14 @@ def test_a_buffer_is_true_even_if_empty(tenant):
     assert all([tenant.alloc(0), tenant.zeros((), "f4")])
 
 
+def test_a_buffer_can_be_found_among_arguments(tenant):
+    x, y = tenant.zeros(2, "f4"), tenant.zeros((), "f4")
+    arguments = [np.int32(4), 2.0, None, y, x]
+    assert (arguments.index(x), arguments.index(y), x[:] in arguments) == (4, 3, False)
+    assert {x: 1, y: 2}[y] == 2
+    assert np.array([y, y], dtype=object).tolist() == [y, y]
+
+
 def test_views_write_through_and_share_their_buffers_fate(tenant):
     x = tenant.zeros((2, 2), "u4")
     view = x.reshape(4).view("u2")[4]
@@ -97,6 +105,8 @@ def test_a_view_that_the_device_would_misread_is_refused(tenant):
         lambda x: np.allclose(x, CUBE),
         lambda x: x == CUBE,
         CUBE.__ne__,
+        lambda x: x[0][0][0] == 0,
+        lambda x: np.int16(0).__ne__(x[0][0][0]),
         lambda x: 3 in x[0][0],
     ],
 )

@@ -4,6 +4,7 @@ import pytest
 from support.kernels import ORDINARY
 from support.toolchain import SAVED_FORMS, assemble, bundle
 
+from gpuiso import CompileError, Runtime
 from gpuiso._images.image import read_image
 
 pytestmark = pytest.mark.no_gpu
@@ -27,6 +28,7 @@ def footprint(image):
         ("/* .global .b8 a[50000]; */", 0),
         (".visible .global .align 4 .b8 a[50000], b[10000];", 60000),
         (".visible.global.b8 a[0xC350];", 50000),
+        (".global .b8%a[50000];", 50000),
         (".align 4 .global .u16 a[0b11][010][1000U];", 48000),
         (".global\n.v4\n.f32\na\n[\n3000\n]\n;", 48000),
         (".global .f16x2 a[WARP_SZ][400];", 51200),
@@ -49,6 +51,18 @@ def test_so_do_those_inside_a_kernel_and_the_gaps_that_alignment_leaves():
     assert 50000 < footprint(HEADER + BODY.replace("INSIDE", ".global .b8 a[50000];")) < 51000
     spaced = (HEADER + ".global .align 65536 .b8 a;.global .align 65536 .b8 b;").encode()
     assert footprint(spaced) >= footprint(assemble(spaced)) > 65536
+
+
+@pytest.mark.parametrize(
+    "declaration",
+    [".b8 a[8*1024]", ".b8 a[(8)]", ".b8 .align 4 a", ".v2 .align 8 .b32 a", ".bf16 a"],
+)
+def test_the_forms_that_are_not_read_load_nowhere(emulator, declaration):
+    ptx = f"{HEADER}.global {declaration};".encode()
+    with pytest.raises(AssertionError, match="Parsing error"):
+        assemble(ptx)
+    with Runtime(driver=emulator.path) as runtime, pytest.raises(CompileError, match="line 4"):
+        runtime.create_tenant("a").load_module(ptx)
 
 
 def test_the_estimate_for_code_is_of_the_right_size():

@@ -290,9 +290,25 @@ cdef class Buffer(Allocation):
         return exchange.export_array_interface(self, self.shape, self.dtype)
 
     def __array__(self, dtype=None, copy=None):
-        raise views.not_on_the_host()
+        if dtype != object:
+            raise views.not_on_the_host()
+        return np.fromiter([self], object).reshape(())  # as in np.array([a, b], dtype=object)
+
+    def __hash__(self):
+        return <Py_hash_t>(<size_t><void*>self >> 4)
+
+    def __eq__(self, other):
+        # Identity, so that a list of arguments can be searched. But `b[0] == 0` means the item.
+        if self.base is not None and self.ndim == 0 and views.is_number(other):
+            raise views.not_on_the_host()
+        return NotImplemented
 
     def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        others = [each for each in inputs if each is not self]
+        if (ufunc in (np.equal, np.not_equal) and method == "__call__" and not options
+                and len(others) == 1 and views.is_number(others[0])):
+            self.__eq__(others[0])
+            return ufunc is np.not_equal
         raise views.not_on_the_host()
 
     def __array_function__(self, function, types, args, options):

@@ -14,6 +14,8 @@ from .threads cimport deadline_after, pause, this_thread
 import atexit
 import os
 from _thread import start_new_thread  # threading.Thread takes locks that a finalizer may not
+from functools import partial
+from weakref import WeakSet
 
 from gpuiso._base import log
 
@@ -48,6 +50,7 @@ cdef class Worker:
     cdef dict jobs  # step -> Job
     cdef bint running, rung, stepping, stopped
     cdef uint64_t thread_id
+    cdef object __weakref__
 
     def __cinit__(self, *, bint background=False, double longest_nap=GI_LONGEST_NAP):
         self.background, self.longest_nap = background, longest_nap
@@ -177,16 +180,27 @@ cdef class Worker:
             pause(start)
 
 
+cdef object background_workers = WeakSet()
+
+
 def background_worker():
-    """Returns a worker that lasts as long as the process."""
-    worker = Worker(background=True, longest_nap=0.05)
-    os.register_at_fork(after_in_child=worker.reset)
-    atexit.register(worker.stop)  # It must be out of the driver before the driver's exit handlers.
+    """Returns a worker that a fork resets, and that stops when Python exits."""
+    cdef Worker worker = Worker(background=True, longest_nap=0.05)
+    background_workers.add(worker)
+    worker.stopped = deferred_worker is not None and deferred_worker.stopped
     return worker
 
 
-deferred = background_worker()
-cdef Worker deferred_worker = deferred
+def _for_each_background_worker(method):
+    for worker in list(background_workers):
+        method(worker)
+
+
+cdef Worker deferred_worker = None
+deferred = deferred_worker = background_worker()
+os.register_at_fork(after_in_child=partial(_for_each_background_worker, Worker.reset))
+# They must be out of the driver when the driver's exit handlers run.
+atexit.register(_for_each_background_worker, Worker.stop)
 
 
 cpdef int defer(step, double delay) except -1:

@@ -15,7 +15,6 @@ cdef class Eviction:
     cdef double start, widen_at
     cdef set drawn_on, out_of_reach  # of Heap
     cdef bint patient  # it may wait for other threads, since it has interrupted no call
-    cdef bint frees_itself  # the freer has failed it
 
     cdef void begin_attempt(self) noexcept
     cdef uint64_t released_since(self) noexcept
@@ -26,3 +25,6 @@ cdef class Eviction:
     cdef bint take_turn(self) except -1
     cdef bint await_relief(self) except -1
     cdef int finish(self) except -1
+
+
+cdef bint end_finished_shares(DeviceMemory device_memory) except -1

@@ -4,28 +4,41 @@ Only heaps under the same bound give way: the tenant's own first, then idle neig
 ones, and none at all if they could not make up the shortfall together. Each turn does what needs no
 waiting. Between turns the caller holds no lock and is inside no tenant.
 
-The driver may stall a free behind any kernel of the context. So a thread of its own makes those
+The driver may stall a free behind any kernel of the context. So the donor's freer makes those
 calls, and the request stays free to answer Ctrl-C, or to go on.
 """
 
 cimport cython
 
-from ..host.core cimport GI_NO_LIMIT, GI_SLAB_BYTES, gi_gate_is_shut, gi_load, gi_now
+from ..host.core cimport GI_NO_LIMIT, GI_SLAB_BYTES, gi_gate_is_shut, gi_load, gi_now, gi_usage
 from ..host.locks cimport may_wait_for_calls
 from ..host.threads cimport pause, this_thread
 from ..host.worker cimport defer
+from ..streams.resources cimport Resources
 from .heap cimport DEVICE_MEMORY, RUNTIME_LIMIT, TENANT_LIMIT
 from .segments cimport Segment
 
-from gpuiso._native.host.worker import background_worker
-from gpuiso.errors import ClosedError, GpuIsoError, UnsupportedError
+from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
 
 # A donor's segments are zeroed behind its queued work. If that takes this long, another is asked.
 cdef double SECONDS_FOR_A_DONOR = 0.02
 # A segment counts against no limit once its free has been stalled in the driver for this long.
 cdef double SECONDS_FOR_A_FREE = 0.05
 
-cdef object freer = background_worker()
+
+cdef bint end_finished_shares(DeviceMemory device_memory) except -1:
+    """It waits for no borrower's work. True if one of them let go of anything."""
+    cdef Resources borrower
+    cdef list finished = []
+    for reference in list(device_memory.borrowers.values()):
+        borrower = reference()
+        if borrower is not None and not borrower.retained.is_empty():
+            try:
+                with borrower.context.guard():
+                    borrower.retained.collect(finished, True)
+            except (ClosedError, DeviceFaultError):
+                pass
+    return len(finished) != 0
 
 
 @cython.final
@@ -62,22 +75,31 @@ cdef class Eviction:
         return donors
 
     cdef gi_cache offer_of(self, Heap donor) except *:
-        """A reservation gives way only to its own tenant, to join the pieces that it came in."""
+        """A reservation gives way to its own tenant, to join its pieces, or to a lowered limit."""
         cdef gi_cache cache = donor.cache()
+        cdef gi_usage usage
+        cdef uint64_t kept
         cdef Segment segment
         if donor.pending.is_empty() and not self.patient:
             cache.rounded -= cache.draining  # The interrupted call may have those blocks in hand.
             cache.draining = 0
         if self.shortfall.bound == TENANT_LIMIT:
             cache.rounded = cache.idle + cache.draining + cache.leaving
-        elif donor.prepaid and not (donor.over_limit or gi_gate_is_shut(&donor.context.gate)):
-            cache.idle = cache.draining = 0
-            cache.rounded = cache.leaving
         if self.shortfall.bound == DEVICE_MEMORY and donor.segments.leaving:
             for segment in list(donor.segments.leaving):
                 if segment.off_the_books:
                     cache.leaving += segment.size
                     cache.rounded += segment.size
+        if (donor.prepaid and self.shortfall.bound != TENANT_LIMIT
+                and not gi_gate_is_shut(&donor.context.gate)):
+            if not donor.over_limit:
+                cache.idle = cache.draining = 0
+            # It will take back what its limit entitles it to.
+            usage = donor.usage()
+            kept = usage.reserved - usage.leaving - cache.idle - cache.draining
+            cache.rounded = cache.idle + cache.draining + cache.leaving
+            if donor is not self.heap:
+                cache.rounded -= min(cache.rounded, usage.ceiling - min(usage.ceiling, kept))
         return cache
 
     cdef uint64_t draw_on(self, Heap donor, uint64_t nbytes, bint only_if_idle) except? 0:
@@ -95,7 +117,7 @@ cdef class Eviction:
                         return 0  # until the next turn
                     donor.segments.lock.acquire()  # It raises if the holder was interrupted.
                 try:
-                    evicted = donor.evict_locked(nbytes, True)
+                    evicted = donor.evict_locked(nbytes, True, donor is not self.heap)
                 finally:
                     donor.segments.lock.release()
                 if not nbytes:
@@ -119,25 +141,11 @@ cdef class Eviction:
             elif gi_now() > segment.freeing_since + SECONDS_FOR_A_FREE:
                 donor.write_off(segment)
         # In a context of its own, a tenant can be stalled only by itself.
-        if ready and (
-                self.frees_itself or not self.patient
-                or donor is self.heap and donor.context.owns_context
-                or not freer.submit(self._free_for_all)):
+        if ready and not (
+                self.patient and not (donor is self.heap and donor.context.owns_context)
+                and donor.free_in_background()):
             donor.free_zeroed()
         return 0
-
-    def _free_for_all(self):
-        """The freer's step."""
-        cdef Heap donor
-        for donor in list(self.drawn_on):
-            try:
-                with donor.context.guard():
-                    donor.free_zeroed()
-            except ClosedError:
-                pass
-            except GpuIsoError:
-                self.frees_itself = True  # so that the request gets the error, if it lasts
-        return True
 
     cdef bint take_turn(self) except -1:
         """False if the caches cannot make up the shortfall."""
@@ -186,7 +194,7 @@ cdef class Eviction:
                     if self.heap.collect(True):
                         return True
             if not self.take_turn():
-                return False
+                return end_finished_shares(self.device_memory)
             pause(self.start)
             if self.heap is not None:
                 self.heap.context.check_open()

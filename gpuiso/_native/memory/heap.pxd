@@ -27,6 +27,8 @@ cdef class Budget:
 cdef class DeviceMemory:
     cdef dict segment_owners  # base address -> tenant id
     cdef dict heaps  # tenant id -> weak reference to its Heap
+    cdef dict refilling  # the same, for reservations that have given back what they will take again
+    cdef gi_word unchecked_growths  # calls to the driver that began when there was none of those
     cdef dict borrowers  # tenant id -> weak reference to the Resources of one that has had a share
     cdef gi_word released  # grows by at least the size of each segment that a heap gives back
 
@@ -47,6 +49,8 @@ cdef class Heap:
     cdef uint64_t shared_bytes  # what those blocks are charged
     # While a closing tenant's memory is on its way back: the worker's step that takes it further.
     cdef object closing_step
+    cdef object freer  # a Worker, once an eviction has needed one
+    cdef bint freer_failed
     cdef object __weakref__
 
     cdef gi_usage usage(self) noexcept
@@ -62,9 +66,11 @@ cdef class Heap:
     cdef gi_block* grow(self, uint64_t size, Shortfall* shortfall) except? NULL
     cdef bint reserve_rest(self, Shortfall* shortfall) except -1
     cdef gi_block* grow_locked(self, uint64_t size, bint exact, Shortfall* shortfall) except? NULL
+    cdef bint obtain_locked(self, Segment segment, uint64_t* owed) except -1
     cdef gi_block* add_locked(self, Segment segment, uint64_t size) except NULL
-    cdef uint64_t evict_locked(self, uint64_t nbytes, bint for_room) except? 0
+    cdef uint64_t evict_locked(self, uint64_t nbytes, bint for_room, bint aside=*) except? 0
     cdef bint free_zeroed(self) except -1
+    cdef bint free_in_background(self) except -1
     cdef void write_off(self, Segment segment) noexcept
     cdef int await_leaving(self) except -1
     cdef int trim(self) except -1
@@ -72,6 +78,7 @@ cdef class Heap:
     cdef uint64_t unreserved(self) noexcept
     cdef int settle_later(self) except -1
     cpdef bint settle(self) except -1
+    cdef bint end_refilling(self) except -1
     cdef int note_closing(self, step) except -1
     cdef list unexported(self)
     cdef bint release(self, list segments) except -1

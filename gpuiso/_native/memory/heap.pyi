@@ -2,7 +2,7 @@ from typing import final
 
 from typing_extensions import Self
 
-from gpuiso._native.streams.stream_state import StreamState
+from gpuiso._native.streams.stream_set import StreamSet
 
 @final
 class Budget:
@@ -14,5 +14,5 @@ class DeviceMemory: ...
 
 @final
 class Heap:
-    def __new__(cls, stream: StreamState, budget: Budget, prepaid: bool) -> Self: ...
+    def __new__(cls, streams: StreamSet, budget: Budget, prepaid: bool) -> Self: ...
     def settle(self) -> bool: ...

@@ -12,11 +12,12 @@ from ..host cimport core
 from ..host.core cimport GI_NO_LIMIT, gi_add, gi_gate_is_shut, gi_load, gi_now, unlikely
 from ..host.threads cimport pause, this_thread
 from ..host.worker cimport defer
-from ..streams.stream_state cimport StreamState
+from ..streams.stream_set cimport StreamSet
 
 from weakref import ref
 
-from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
+from gpuiso._native.host.worker import background_worker
+from gpuiso.errors import ClosedError, DeviceFaultError, GpuIsoError, UnsupportedError
 
 cdef dict device_memories = {}  # Device -> DeviceMemory
 
@@ -38,7 +39,7 @@ cdef class DeviceMemory:
     """What the heaps on a device know of each other, whichever runtime they are in."""
 
     def __cinit__(self):
-        self.segment_owners, self.heaps, self.borrowers = {}, {}, {}
+        self.segment_owners, self.heaps, self.refilling, self.borrowers = {}, {}, {}, {}
 
 
 cdef DeviceMemory memory_of(Device device):
@@ -50,10 +51,10 @@ cdef DeviceMemory memory_of(Device device):
 cdef class Heap:
     """Its limit starts at 0."""
 
-    def __cinit__(self, StreamState stream not None, Budget budget not None, bint prepaid):
-        self.context, self.budget, self.prepaid = stream.context, budget, prepaid
+    def __cinit__(self, StreamSet streams not None, Budget budget not None, bint prepaid):
+        self.context, self.budget, self.prepaid = streams.context, budget, prepaid
         self.device_memory = memory_of(self.context.device)
-        self.segments = Segments(stream, self.device_memory.segment_owners)
+        self.segments = Segments(streams, self.device_memory.segment_owners)
         self.pending = Backlog()
         self.lingering, self.exports, self.share_counts = set(), {}, {}
         self.core = core.gi_heap_create(&budget.core, self.context.device.total_memory, prepaid)
@@ -156,12 +157,13 @@ cdef class Heap:
         cdef Segment segment = Segment.__new__(Segment)
         cdef gi_heap_result result = core.gi_heap_reserve(self.core, size, exact, &segment.size)
         cdef bint obtained = False
+        cdef uint64_t owed = 0
         if result != core.GI_OK:
             shortfall.bound = TENANT_LIMIT if result == core.GI_OVER_TENANT_LIMIT else RUNTIME_LIMIT
             shortfall.nbytes = segment.size
             return NULL
         try:
-            obtained = self.segments.obtain_locked(segment)
+            obtained = self.obtain_locked(segment, &owed)
         finally:
             if not obtained:
                 core.gi_heap_unreserve(self.core, segment.size, False)
@@ -169,13 +171,32 @@ cdef class Heap:
             return self.add_locked(segment, size)
         if segment.size > size:
             return self.grow_locked(size, True, shortfall)
-        shortfall[0] = Shortfall(DEVICE_MEMORY, self.segments.lack_on_device(size))
+        shortfall[0] = Shortfall(DEVICE_MEMORY, self.segments.lack_on_device(size + owed))
         return NULL
+
+    cdef bint obtain_locked(self, Segment segment, uint64_t* owed) except -1:
+        """It leaves alone what reservations will take again, and sets `owed` to that."""
+        cdef DeviceMemory device = self.device_memory
+        cdef uint64_t free, ceiling
+        cdef Heap other
+        gi_add(&device.unchecked_growths, 1)
+        try:
+            if len(device.refilling) == (self.context.owner in device.refilling):
+                return self.segments.obtain_locked(segment)
+        finally:
+            gi_add(&device.unchecked_growths, -1)
+        free = self.segments.free_on_device()  # First: what it shows as free is owed by then.
+        for reference in list(device.refilling.values()):
+            other = reference()
+            if other is not None and other is not self:
+                ceiling = other.usage().ceiling
+                owed[0] += ceiling - min(ceiling, other.segments.bytes_in_hand())
+        return free >= segment.size + owed[0] and self.segments.obtain_locked(segment)
 
     cdef gi_block* add_locked(self, Segment segment, uint64_t size) except NULL:
         cdef gi_block* block = NULL
         try:
-            self.segments.zero_locked(segment)
+            self.segments.zero(segment, self.segments.stream)
             block = core.gi_heap_add_segment(self.core, segment.address, segment.size, size)
             if block == NULL:
                 raise MemoryError
@@ -186,22 +207,26 @@ cdef class Heap:
                 self.free_zeroed()
         return block
 
-    cdef uint64_t evict_locked(self, uint64_t nbytes, bint for_room) except? 0:
+    cdef uint64_t evict_locked(self, uint64_t nbytes, bint for_room, bint aside=False) except? 0:
         """Starts idle segments on their way to the driver, and returns how much they come to."""
         cdef uint64_t evicted, address
         cdef Segment segment
         evicted = core.gi_heap_evict(self.core, nbytes, for_room) if nbytes else 0
+        if evicted and self.prepaid:
+            self.device_memory.refilling[self.context.owner] = ref(self)
         while (address := core.gi_heap_next_evicted(self.core)) != 0:
             segment = self.segments.held[address]
             segment.evicted = True
             self.segments.dismiss_locked(segment)
-        self.segments.zero_leaving_locked()
+        self.segments.zero_leaving_locked(aside)
         return evicted
 
     cdef bint free_zeroed(self) except -1:
         """Frees the leaving segments that are zero by now. True if there were any."""
         cdef Segment segment
         cdef bint faulted = self.closed and self.context.driver.faulted(), freed = False
+        if self.prepaid and not self.closed and gi_load(&self.device_memory.unchecked_growths):
+            return False  # One of those could take what this heap must get back.
         for segment in list(self.segments.leaving):
             if self.segments.free_if_zeroed(segment, faulted):
                 # On both sides, so that whoever has seen the books before or after sees it change.
@@ -210,6 +235,26 @@ cdef class Heap:
                 gi_add(&self.device_memory.released, segment.size)
                 freed = True
         return freed
+
+    cdef bint free_in_background(self) except -1:
+        """Has a thread of this heap's own call free_zeroed(). False if the caller must."""
+        if self.freer_failed:  # The caller then gets the error, if it lasts.
+            self.freer_failed = False
+            return False
+        if self.freer is None:
+            freer = background_worker()
+            with cython.critical_section(self):
+                if self.freer is None:
+                    self.freer = freer
+        return self.freer.submit(self._free_zeroed)
+
+    def _free_zeroed(self):
+        try:
+            with self.context.guard():
+                self.free_zeroed()
+        except GpuIsoError:
+            self.freer_failed = True
+        return True
 
     cdef void write_off(self, Segment segment) noexcept:
         """Takes a segment off the books, once the driver has been told to free it."""
@@ -257,7 +302,8 @@ cdef class Heap:
     cdef int settle_later(self) except -1:
         if gi_gate_is_shut(&self.context.gate) or gi_load(&self.context.driver.failure):
             return 0  # Closing gives everything back.
-        if self.over_limit or self.segments.leaving or self.unreserved():
+        if (self.over_limit or self.segments.leaving or self.unreserved()
+                or self.context.owner in self.device_memory.refilling):
             defer(self.settle, 0)
         return 0
 
@@ -273,22 +319,33 @@ cdef class Heap:
                 if not (self.segments.leaving or self.unreserved()
                         or self.excess() and cache.idle + cache.draining):
                     self.over_limit = self.excess() != 0
-                    return True
+                    return self.end_refilling()
                 if not self.segments.stream.idle() or not self.segments.lock.try_acquire():
                     return False
                 try:
                     self.evict_locked(self.excess(), False)
                 finally:
                     self.segments.lock.release()
-                if self.segments.leaving or not self.unreserved():
-                    return False
-                # If the memory has gone elsewhere, the tenant's allocations will ask for it.
-                self.reserve_rest(&shortfall)
-                return True
+                # The driver may stall in an allocation that fails, so it is asked first.
+                if (not self.segments.leaving and self.unreserved()
+                        and self.unreserved() <= self.segments.free_on_device()):
+                    self.reserve_rest(&shortfall)
+                return False
         except UnsupportedError:  # Another library is capturing.
             return False
         except (ClosedError, DeviceFaultError):
             return True
+
+    cdef bint end_refilling(self) except -1:
+        if not self.segments.lock.try_acquire():  # Its holder may be growing or evicting.
+            return False
+        try:
+            if self.segments.leaving or self.unreserved():
+                return False
+            self.device_memory.refilling.pop(self.context.owner, None)
+            return True
+        finally:
+            self.segments.lock.release()
 
     # Closing.
 
@@ -311,7 +368,7 @@ cdef class Heap:
                 for segment in segments:
                     self.segments.dismiss_locked(segment)
                 if not self.context.driver.faulted():
-                    self.segments.zero_leaving_locked()
+                    self.segments.zero_leaving_locked(False)
             self.free_zeroed()
         except DeviceFaultError:
             self.free_zeroed()
@@ -330,6 +387,7 @@ cdef class Heap:
         if not self.closed:
             self.pending.close()
             self.device_memory.borrowers.pop(self.context.owner, None)
+            self.device_memory.refilling.pop(self.context.owner, None)
             unshared = set(self.segments.clear_of(list(self.share_counts)))
             for segment in list(self.segments.held.values()):
                 segment.lent = segment not in unshared

@@ -28,12 +28,13 @@ cdef class Orphans:
         cdef bint unfinished = False
         try:
             with self.heap.context.guard(CLOSING):
-                unfinished = not self.advance()
+                try:
+                    unfinished = not self.advance()
+                except DeviceFaultError:  # The driver frees nothing any more; the books still can.
+                    self.heap.release(self.heap.unexported())
             return not unfinished
         except UnsupportedError:  # Another library is capturing.
             return False
-        except DeviceFaultError:  # The driver frees nothing any more.
-            return True
         finally:
             self.heap.closing_step = self.release if unfinished else None
 

@@ -5,18 +5,16 @@ Call these outside any context guard: they take one only for as long as they ask
 
 from ..device.cuda cimport CUDA_ERROR_OUT_OF_MEMORY
 from ..host cimport core
-from ..host.core cimport GI_NO_LIMIT, gi_charge_for, gi_load, gi_now, gi_usage
+from ..host.core cimport GI_NO_LIMIT, GI_SLAB_BYTES, gi_charge_for, gi_load, gi_now, gi_usage
 from ..host.locks cimport may_wait_for_calls
 from ..host.threads cimport pause
-from ..streams.resources cimport Resources
-from .eviction cimport Eviction
+from .eviction cimport Eviction, end_finished_shares
 from .heap cimport DEVICE_MEMORY, RUNTIME_LIMIT, Shortfall, memory_of
 
 from gpuiso._base.sizes import format_size
-from gpuiso.errors import ClosedError, DeviceFaultError, DriverError, QuotaExceededError
+from gpuiso.errors import DriverError, QuotaExceededError
 
 cdef double SECONDS_TO_SHRINK = 0.25  # after which a busy tenant's excess is left to the worker
-cdef uint64_t BYTES_FOR_THE_DRIVER = 512 << 20  # about what a context takes
 cdef str RAISE_IT = "raise memory_limit with runtime.set_limits()"
 
 
@@ -46,24 +44,9 @@ cdef int await_refunds(Heap heap) except -1:
     cdef double start = gi_now()
     while heap.lingering and may_wait_for_calls():  # An interrupted call would never end.
         pause(start)
-    while end_finished_shares(heap):  # One may have been all that kept another.
+    while end_finished_shares(heap.device_memory):  # One may have been all that kept another.
         pass
     return 0
-
-
-cdef bint end_finished_shares(Heap heap) except -1:
-    """It waits for no borrower's work. True if one of them let go of anything."""
-    cdef Resources borrower
-    cdef list finished = []
-    for reference in list(heap.device_memory.borrowers.values()):
-        borrower = reference()
-        if borrower is not None and not borrower.retained.is_empty():
-            try:
-                with borrower.context.guard():
-                    borrower.retained.collect(finished, True)
-            except (ClosedError, DeviceFaultError):
-                pass
-    return len(finished) != 0
 
 
 cdef int place(Heap heap, uint64_t size, gi_block** block) except -1:
@@ -124,6 +107,8 @@ cdef int shed_excess(Heap heap) except -1:
         if heap.over_limit:
             while not heap.settle() and gi_now() < start + SECONDS_TO_SHRINK:
                 pause(start)
+    except DriverError:
+        pass  # The limit has changed all the same. The worker tries again, and logs a failure.
     finally:
         heap.settle_later()
     return 0
@@ -149,7 +134,7 @@ cdef object with_room(Device device, Heap heap, uint64_t nbytes, action):
     """Calls `action`, for which the driver takes at least `nbytes`. If the device is too full for
     that, caches give way and it is called again. `heap` is its tenant's, or None."""
     cdef Eviction eviction = Eviction(memory_of(device), heap)
-    eviction.shortfall, eviction.least_taken = Shortfall(DEVICE_MEMORY, 1), BYTES_FOR_THE_DRIVER
+    eviction.shortfall = Shortfall(DEVICE_MEMORY, 1)
     try:
         while True:
             eviction.begin_attempt()
@@ -163,6 +148,9 @@ cdef object with_room(Device device, Heap heap, uint64_t nbytes, action):
                         eviction.shortfall.nbytes = heap.segments.lack_on_device(nbytes)
                 if not eviction.await_relief():
                     raise
+                # The driver does not say how much more it needs, and each try is dear.
+                eviction.least_taken = min(
+                    4 * max(eviction.least_taken, GI_SLAB_BYTES), device.total_memory)
     finally:
         eviction.finish()
 
@@ -199,4 +187,4 @@ cdef object no_room(Heap heap, uint64_t size, Shortfall shortfall):
     return heap.context.rejected(QuotaExceededError(
         f"{asked}. That is within its {format_size(heap.usage().limit)} quota, but its live "
         "buffers leave no gap so large in the memory that it may hold. Free some, allocate large "
-        f"buffers first, or {RAISE_IT}."))
+        f"buffers first, or {RAISE_IT}, by as much as the request."))

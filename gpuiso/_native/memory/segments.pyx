@@ -1,5 +1,5 @@
 """The driver's side of a heap: allocating, zeroing and freeing. It keeps no quota, decides nothing
-and never waits for work. All but clear_of() needs a context guard.
+and never waits for work. Whatever asks the driver needs a context guard.
 """
 
 cimport cython
@@ -19,8 +19,9 @@ cdef class Segment:
 @cython.final
 @cython.no_gc_clear
 cdef class Segments:
-    def __cinit__(self, StreamState stream not None, dict owners not None):
-        self.context, self.stream, self.owners = stream.context, stream, owners
+    def __cinit__(self, StreamSet streams not None, dict owners not None):
+        self.context, self.streams, self.stream = streams.context, streams, streams.home
+        self.owners = owners
         self.lock, self.held, self.leaving = Lock("segments"), {}, {}
 
     cdef bint obtain_locked(self, Segment segment) except -1:
@@ -35,11 +36,11 @@ cdef class Segments:
         self.owners[segment.address] = self.context.owner
         return True
 
-    cdef int zero_locked(self, Segment segment) except -1:
+    cdef int zero(self, Segment segment, StreamState stream) except -1:
         cdef CUresult status
         with nogil:
             status = self.context.api.cuMemsetD8Async(
-                segment.address, 0, segment.size, self.stream.handle)
+                segment.address, 0, segment.size, stream.handle)
         return self.context.check(status, "cuMemsetD8Async")
 
     cdef int dismiss_locked(self, Segment segment) except -1:
@@ -48,15 +49,24 @@ cdef class Segments:
             del self.held[segment.address]
         return 0
 
-    cdef int zero_leaving_locked(self) except -1:
-        """If this fails, the next call starts again."""
+    cdef int zero_leaving_locked(self, bint aside) except -1:
+        """If this fails, the next call starts again.
+
+        With `aside` it queues no work on a busy stream, whose queue may be full.
+        """
+        cdef StreamState stream = self.stream
         cdef Segment segment
         fresh = [segment for segment in list(self.leaving) if not segment.zeroing]
         if fresh:
-            self.stream.refuse_if_captured()
+            stream.refuse_if_captured()
+            if aside and (marker := stream.mark()) is not None:
+                if self.side is None:
+                    self.side = self.streams.create(stream.priority)
+                stream = self.side
+                stream.follow_marker(marker)
             for segment in fresh:
-                self.zero_locked(segment)
-            marker = self.stream.mark()
+                self.zero(segment, stream)
+            marker = stream.mark()
             for segment in fresh:
                 segment.zeroed = marker
                 segment.zeroing = True
@@ -94,11 +104,23 @@ cdef class Segments:
                 found.append(segment)
         return found
 
-    cdef uint64_t lack_on_device(self, uint64_t refused) except 0:
-        """By how much a refused request missed. The driver's figure is only an estimate."""
+    cdef uint64_t bytes_in_hand(self) except? 0:
+        """Of the segments that the driver has not been told to free."""
+        cdef Segment segment
+        cdef uint64_t total = 0
+        for segment in {*list(self.held.values()), *list(self.leaving)}:
+            total += 0 if segment.freeing_since else segment.size
+        return total
+
+    cdef uint64_t free_on_device(self) except? 0:
+        """Only an estimate: a request for less may still fail."""
         cdef size_t free = 0, total = 0
         cdef CUresult status
         with nogil:
             status = self.context.api.cuMemGetInfo(&free, &total)
         self.context.check(status, "cuMemGetInfo")
-        return refused - min(free, refused - 1)
+        return free
+
+    cdef uint64_t lack_on_device(self, uint64_t refused) except 0:
+        """By how much a refused request missed."""
+        return refused - min(self.free_on_device(), refused - 1)

@@ -87,8 +87,10 @@ cdef class Allocation:
         owner = self.tenant.borrowed.pop(self.key, None)
         if owner is None:
             return 0
-        busy = [user for user in self.users() if not (<StreamState>user).known_finished()]
-        return self.tenant.resources.retain(owner, busy) if busy else 0
+        users = self.users()
+        if self.origin not in self.tenant.streams.members:  # It has no work of this tenant's.
+            del users[0]
+        return self.tenant.resources.retain(owner, users) if users else 0
 
 
 cdef void unregister_dropped(PyObject* allocation) noexcept:

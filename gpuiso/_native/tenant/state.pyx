@@ -56,7 +56,7 @@ cdef class TenantState:
         with self.context.guard():
             self.streams.open(priority)
             self.home = self.streams.home
-            self.heap = Heap(self.home, budget, options.reserve)
+            self.heap = Heap(self.streams, budget, options.reserve)
             self.orphans = Orphans(self.heap)
         self.apply_limits(options.limits())
 

@@ -11,12 +11,16 @@ static uint32_t parse_alignment(Parser *p) {
 }
 
 /* Everything between the state space and the name. A texture or surface gets NO_TYPE. */
-static Declaration parse_specifiers(Parser *p) {
+static Declaration parse_specifiers(Parser *p, bool in_signature) {
     Declaration declared = {.vector = 1};
     bool opaque = false, of_pointee = false;
     while (at_kind(p, TOKEN_DIRECTIVE)) {
         Name word = p->lexer.token.text;
         Type type = ptx_type_named(word);
+        bool typed = declared.type || declared.vector > 1;
+        if (name_in(word, "bf16 bf16x2 tf32 e4m3 e4m3x2 e5m2 e5m2x2 u16x2 s16x2"))
+            REJECT(p, "Only an instruction can have the type .%.*s", SHOW(word));
+        if (!in_signature && (declared.type || (typed && !type))) ptx_syntax_error(p);
         if (type && !declared.type) declared.type = type;
         else if (name_in(word, "v2 v4")) declared.vector = word.text[1] - '0';
         else if (name_in(word, "texref samplerref surfref")) opaque = true;
@@ -44,7 +48,7 @@ static Declaration parse_declarator(Parser *p, Declaration declared) {
     uint64_t extents[MAX_NESTING];
     for (; ptx_accept(p, "["); ptx_expect(p, "]")) {
         if (declared.rank == MAX_NESTING - 1) REJECT(p, "An array has too many dimensions");
-        uint64_t extent = at_symbol(p, "]") ? 0 : ptx_constant_as(p, ptx_parse_constant(p), U64);
+        uint64_t extent = at_symbol(p, "]") ? 0 : ptx_parse_count(p, UINT64_MAX);
         if (!extent && declared.rank) REJECT(p, "Only the first dimension may be left open");
         extents[declared.rank++] = extent;
     }
@@ -61,7 +65,9 @@ static Declaration parse_declarator(Parser *p, Declaration declared) {
     return declared;
 }
 
-Declaration ptx_parse_declaration(Parser *p) { return parse_declarator(p, parse_specifiers(p)); }
+Declaration ptx_parse_declaration(Parser *p) {
+    return parse_declarator(p, parse_specifiers(p, true));
+}
 
 static Symbol *declare_register(Parser *p, const Declaration *declared, SymbolKind kind) {
     if (!declared->type || declared->rank > (declared->vector > 1))
@@ -217,7 +223,7 @@ bool ptx_parse_variables(Parser *p, bool is_extern) {
     if (!p->function && (space == SPACE_GENERIC || space >= SPACE_LOCAL))
         REJECT(p, "A .%.*s variable must be inside a function", SHOW(p->lexer.token.text));
     ptx_next(p);
-    Declaration specifiers = parse_specifiers(p);
+    Declaration specifiers = parse_specifiers(p, false);
     do {
         Declaration declared = parse_declarator(p, specifiers);
         if (space == SPACE_GENERIC) define_registers(p, &declared);
