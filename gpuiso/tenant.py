@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from gpuiso import _adopt
 from gpuiso._base.arrays import layout
 from gpuiso._base.types import InstanceId, IsolationKind, Priority, TenantStats
-from gpuiso._images.image import Image, read_image
 from gpuiso._native.buffers.buffer import Allocator, Buffer
 from gpuiso._native.buffers.pinned import pinned_array
 from gpuiso._native.device.registry import find_buffer, find_kernel
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
     from gpuiso._base.files import Source
+    from gpuiso._images.image import Image
     from gpuiso._native.tenant.state import TenantState
     from gpuiso._native.tenant.stream import Event, Stream
 
@@ -123,15 +123,19 @@ class Tenant(Allocator):
 
     def load_module(self, image: Source) -> Module:
         """Loads PTX text, the bytes of PTX, a cubin or a fatbin, or the file at a Path."""
-        self._state.context.check_open()
-        return load_module(self._state, [read_image(image)])
+        return load_module(self._state, self._read(image))
 
     def load_kernel(
         self, image: Source, entry: str, signature: str | Sequence[object] | None = None
     ) -> KernelHandle:
         """Loads an image and one kernel of it. `signature` gives the types that a cubin lacks."""
+        return self._load_and_register(self._read(image), entry, signature)
+
+    def _read(self, image: Source) -> list[Image]:
+        from gpuiso._images.image import read_image  # Not at the top, to keep the import cheap.
+
         self._state.context.check_open()
-        return self._load_and_register([read_image(image)], entry, signature)
+        return [read_image(image)]
 
     def compile(
         self, cuda_source: Source, entry: str, *, options: Sequence[str] = ()

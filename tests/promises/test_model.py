@@ -10,6 +10,7 @@ import pytest
 from hypothesis import stateful
 from hypothesis import strategies as st
 from hypothesis.stateful import rule
+from support.exchange import Exporter
 from support.kernels import PROBES
 from support.peers import ON_HARDWARE
 from support.threads import until
@@ -175,6 +176,21 @@ class Tenants(stateful.RuleBasedStateMachine):
 
         if rows:
             self.attempt(base.memory.party, [base], cut)
+
+    @rule(which=ANY, name=st.sampled_from(["float8_e4m3fn", "float8_e5m2"]))
+    def pass_through_dlpack(self, which, name):
+        base = self.pick(which)
+        tenant = base.memory.party.tenant
+
+        def call():
+            adopted = tenant.adopt(Exporter(base.buffer.view(name)))
+            assert f" {name}[" in repr(adopted)
+            assert adopted.to_numpy().tobytes() == base.content.tobytes()
+            del adopted
+            tenant.synchronize()
+
+        with contextlib.suppress(UnsupportedError):  # CONTEXT_ISOLATED
+            self.attempt(base.memory.party, [base], call)
 
     @rule(which=ANY, who=ANY)
     def share(self, which, who):
