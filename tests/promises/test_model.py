@@ -78,6 +78,7 @@ class Tenants(stateful.RuleBasedStateMachine):
         self.longest_chain = 0  # of shares of shares
         for party in range(TENANTS):
             self.allocate(party, 64)
+        self.share(0, 1)  # or few runs would get as far as one
 
     def open(self, number, isolation, reserve):
         tenant = self.runtime.create_tenant(
@@ -101,7 +102,7 @@ class Tenants(stateful.RuleBasedStateMachine):
 
     def charged(self, party):
         held = [each.memory for each in self.references + [used for _, used in self.graphs]]
-        live = {memory for memory in held if not memory.freed}
+        live = {memory for memory in held if not (memory.freed or memory.party.closed)}
         live |= {exported.memory for _, exported in self.exports}
         live |= {lender for memory in live for lender in memory.lenders()}
         return [
