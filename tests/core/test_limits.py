@@ -91,9 +91,13 @@ def test_pinned_arrays_are_charged_in_pages(emulator, runtime):
 def test_the_driver_never_has_more_pinned_than_the_limit(emulator, runtime):
     tenant = runtime.create_tenant("a", pinned_limit=MIB)
     buffer = tenant.alloc(MIB)
-    with emulator.hold(tenant.stream):
+
+    def replace():
         buffer.copy_from(tenant.pinned(MIB, "u1"), blocking=False)
-        second = waiting(emulator, tenant.pinned, MIB, "u1")
+        return tenant.pinned(MIB, "u1")
+
+    with emulator.hold(tenant.stream):
+        second = waiting(emulator, replace)
     assert second.result(PATIENCE).nbytes == MIB
     assert emulator.calls("cuMemHostUnregister") == 1
 

@@ -81,9 +81,11 @@ cdef class Resources:
             if possible:  # Queued work may be all that keeps what was dropped.
                 self.retained.wait()
                 self.retained.collect([], True)
+            # Before the last try, as it runs Python. Without the GIL, only then is what the worker
+            # has dropped for this thread finalized.
+            refusal = f"{self.context.who} {request} {allowance.refusal(nbytes)}"
             if not (possible and allowance.take(nbytes)):
-                raise self.context.rejected(QuotaExceededError(
-                    f"{self.context.who} {request} {allowance.refusal(nbytes)}"))
+                raise self.context.rejected(QuotaExceededError(refusal))
         lease.resource.allowance, lease.resource.charge = allowance, nbytes
         while allowance.awaits_release():
             self.sweep()
