@@ -12,6 +12,11 @@ from gpuiso import GpuIsoError, Runtime
 from gpuiso.testing import Emulator
 
 UNKNOWN, OUT_OF_MEMORY = 999, 2
+# A wait repeats these for as long as it polls, and its turns are all alike.
+MOST_FAILURES = {"cuEventQuery": 3, "cuStreamQuery": 3} | dict.fromkeys(
+    ["cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuThreadExchangeStreamCaptureMode"],
+    24,
+)
 
 
 def calls_made(emulator, operation, options):
@@ -57,7 +62,7 @@ def test_each_call_of_an_operation_fails_once(emulator, name, tenant):
     operation, options = OPERATIONS[name], TENANTS[tenant]
     surfaced = 0
     for function, count in calls_made(emulator, operation, options).items():
-        for nth in range(1, min(count, 3 if "Query" in function else count) + 1):
+        for nth in range(1, min(count, MOST_FAILURES.get(function, count)) + 1):
             for code in [UNKNOWN, OUT_OF_MEMORY] if function == "cuMemAlloc" else [UNKNOWN]:
                 case = in_background(fail_once, emulator, operation, options, function, nth, code)
                 if error := case.exception():

@@ -120,9 +120,13 @@ def at_each_point(source, case):
     """`case(due)` makes an Injection and runs it. Gives how many of those fired."""
     case(lambda point: False)  # Imports and caches are then as they will stay.
     fired = 0
-    for point in case(lambda point: False).distinct_points():
-        try:
-            fired += case(point.__eq__).fired
-        except BaseException as error:
-            raise AssertionError(f"{case} failed with a {source} at {point}") from error
+    gc.freeze()  # Each case collects, which without the GIL would go through all of pytest.
+    try:
+        for point in case(lambda point: False).distinct_points():
+            try:
+                fired += case(point.__eq__).fired
+            except BaseException as error:
+                raise AssertionError(f"{case} failed with a {source} at {point}") from error
+    finally:
+        gc.unfreeze()
     return fired
