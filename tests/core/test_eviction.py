@@ -271,3 +271,12 @@ def test_no_neighbour_takes_a_reservation_while_it_changes_size(runtime, other):
             done.append(True)
 
     together(grab, resize)
+
+
+def test_a_cache_gives_way_even_if_no_thread_can_be_started(runtime, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("can't start new thread")
+
+    tenant = cache(runtime.create_tenant("a", memory_limit=32 * MIB), 15)
+    monkeypatch.setattr("gpuiso._native.host.worker.start_new_thread", refuse)
+    assert tenant.alloc(20 * MIB).nbytes == tenant.stats().bytes_reserved

@@ -246,7 +246,10 @@ cdef class Heap:
             with cython.critical_section(self):
                 if self.freer is None:
                     self.freer = freer
-        return self.freer.submit(self._free_zeroed)
+        try:
+            return self.freer.submit(self._free_zeroed)
+        except RuntimeError:  # No thread can be started now.
+            return False
 
     def _free_zeroed(self):
         try:
