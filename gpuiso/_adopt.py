@@ -33,10 +33,11 @@ def adopt_array(tenant: TenantState, array: Any, stream: Stream | None) -> Buffe
         try:
             tensor = take_tensor(array, stream=handle or _LEGACY_STREAM)
         except (BufferError, TypeError, ValueError, RuntimeError) as refusal:
-            if not _may_be_about_the_dtype(refusal, array):
+            interface = getattr(array, "__cuda_array_interface__", None)
+            if interface is None or not _may_be_about_the_dtype(refusal, interface):
                 raise
-        else:
-            return _adopt_tensor(tenant, array, stream, tensor)
+            return _adopt_interface(tenant, array, stream, interface)
+        return _adopt_tensor(tenant, array, stream, tensor)
     if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         return _adopt_interface(tenant, array, stream, interface)
     raise TypeError(
@@ -45,11 +46,8 @@ def adopt_array(tenant: TenantState, array: Any, stream: Stream | None) -> Buffe
     )
 
 
-def _may_be_about_the_dtype(refusal: Exception, array: Any) -> bool:
+def _may_be_about_the_dtype(refusal: Exception, interface: dict[str, Any]) -> bool:
     """Whether the array interface may stand in. It must not get round a refusal of another kind."""
-    interface = getattr(array, "__cuda_array_interface__", None)
-    if interface is None:
-        return False
     kind = interface.get("typestr", "")[1:2]
     # PyTorch refuses a lazily conjugated tensor, whose interface gives the values unconjugated.
     return kind != "c" and (isinstance(refusal, BufferError) or kind not in "iufb")

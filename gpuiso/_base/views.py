@@ -36,25 +36,19 @@ class _UnusableIndexError(IndexError, TypeError):
     """numpy raises the first for it, and Python's sequences the second."""
 
 
-def select(shape: Shape, index: Any) -> tuple[int, Shape]:
-    """Returns the first item and the shape of `buffer[index]`."""
+def row(shape: Shape, index: Any) -> int:
+    """Returns the row that `buffer[index]` names, and raises for any index but an integer."""
     if not shape:
         raise _UnusableIndexError("too many indices: the buffer is 0-dimensional")
-    row_items = math.prod(shape[1:])
-    if isinstance(index, slice):
-        start, stop, step = index.indices(shape[0])
-        if step != 1:
-            raise ValueError(f"a view must be contiguous, so its step must be 1, not {step}")
-        return start * row_items, (max(stop - start, 0), *shape[1:])
     if isinstance(index, (bool, np.bool_)) or not hasattr(index, "__index__") or np.ndim(index):
         raise _UnusableIndexError(
             "a buffer takes only an integer or a slice of its first axis, such as buffer[i][a:b], "
             f"not {type(index).__name__}"
         )
-    row = operator.index(index)
-    if not -shape[0] <= row < shape[0]:
-        raise IndexError(f"index {row} is out of bounds for axis 0 with size {shape[0]}")
-    return row % shape[0] * row_items, shape[1:]
+    number = operator.index(index)
+    if not -shape[0] <= number < shape[0]:
+        raise IndexError(f"index {number} is out of bounds for axis 0 with size {shape[0]}")
+    return number % shape[0]
 
 
 def reshape(shape: Shape, arguments: tuple[Any, ...]) -> Shape:

@@ -78,10 +78,10 @@ class _Region:
         return refusal(f"the {self.kind} is damaged: {how}")
 
 
-def cubin_entries(data: bytes) -> dict[str, Entry]:
-    """Check a cubin, and give its kernels."""
+def read_cubin(data: bytes) -> tuple[dict[str, Entry], int]:
+    """Check a cubin, and give its kernels, and the size of its code, constants and variables."""
     cubin = _Region(data, "cubin")
-    sections, _ = _read_sections(cubin)
+    sections, section_names = _read_sections(cubin)
     symbols = next((section for section in sections if section.type == _SHT_SYMTAB), None)
     if symbols is None or symbols.size % _SYMBOL.size:
         raise cubin.damaged("it has no valid symbol table")
@@ -105,17 +105,13 @@ def cubin_entries(data: bytes) -> dict[str, Entry]:
             if (unread := unread - len(name)) < 0:
                 raise cubin.damaged("its kernels' names overlap")
             entries[name.decode(errors="replace")] = by_code_section.get(code_section, Entry())
-    return entries
-
-
-def cubin_footprint(data: bytes) -> int:
-    """Give the size of a cubin's code, constants and variables."""
-    sections, names = _read_sections(_Region(data, "cubin"))
-    return sum(
+    footprint = sum(
         section.size
         for section in sections
-        if section.flags & _SHF_ALLOC and not names.startswith(_SECTIONS_NOT_LOADED, section.name)
+        if section.flags & _SHF_ALLOC
+        and not section_names.startswith(_SECTIONS_NOT_LOADED, section.name)
     )
+    return entries, footprint
 
 
 def fatbin_members(data: bytes) -> Iterator[tuple[str | None, bytes]]:

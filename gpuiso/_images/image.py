@@ -7,13 +7,7 @@ from typing import NamedTuple
 
 from gpuiso._base.files import Source, read_source, refusal, refuse_nul, to_utf8
 from gpuiso._base.params import Entry
-from gpuiso._images.binaries import (
-    ELF_MAGIC,
-    FATBIN_MAGIC,
-    cubin_entries,
-    cubin_footprint,
-    fatbin_members,
-)
+from gpuiso._images.binaries import ELF_MAGIC, FATBIN_MAGIC, fatbin_members, read_cubin
 from gpuiso._ptx import signatures
 from gpuiso._ptx.footprint import footprint
 
@@ -41,7 +35,8 @@ def read_image(image: Source) -> Image:
         raise refusal("the image is empty")
     start = data[: len(ELF_MAGIC)]  # Fewer bytes, where even the magic is cut short.
     if ELF_MAGIC.startswith(start):
-        return Image(data, "cubin", len(data), cubin_entries(data), True, cubin_footprint(data))
+        entries, needed = read_cubin(data)
+        return Image(data, "cubin", len(data), entries, True, needed)
     if FATBIN_MAGIC.startswith(start):
         return _read_fatbin(data)
     return _read_ptx(data)
@@ -78,7 +73,7 @@ def _read_fatbin(data: bytes) -> Image:
     complete, largest = True, 0  # The driver loads only one member.
     for kind, member in fatbin_members(data):
         if kind == "cubin":
-            found, needed = cubin_entries(member), cubin_footprint(member)
+            found, needed = read_cubin(member)
         elif kind == "ptx":
             code = signatures.strip_comments(_to_ascii(member).decode())
             found, needed = signatures.read_entries(code), footprint(code)

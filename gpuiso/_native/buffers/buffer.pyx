@@ -17,8 +17,6 @@ from . cimport transfer
 from .dlpack cimport DL_CUDA
 from .exports cimport check_shareable, hold_for_share, written_so_far
 
-from math import prod
-
 import numpy as np
 
 from gpuiso._base import arrays, views
@@ -117,14 +115,13 @@ def share(Buffer buffer not None, TenantState borrower not None):
     return shaped(shared, buffer.shape, buffer.item_type)
 
 
-cdef Buffer view_of(Buffer buffer, size_t offset, tuple shape, dtype):
+cdef Buffer view_of(Buffer buffer, size_t offset, size_t nbytes, tuple shape, dtype):
     cdef Buffer view = Buffer.__new__(Buffer)
     buffer.check_live()
     view.base = buffer.root()
     view.tenant, view.origin = buffer.tenant, buffer.origin
     view.slot, view.key = buffer.slot, buffer.key
-    view.address = buffer.address + offset
-    view.byte_count = prod(shape) * (1 if dtype is None else dtype.itemsize)
+    view.address, view.byte_count = buffer.address + offset, nbytes
     view.read_only = buffer.read_only
     return shaped(view, shape, dtype)
 
@@ -210,17 +207,26 @@ cdef class Buffer(Allocation):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index):
-        first_item, shape = views.select(self.shape, index)
-        return view_of(self, first_item * self.dtype.itemsize, shape, self.item_type)
+        cdef tuple shape = self.shape
+        cdef size_t row_bytes = self.byte_count // shape[0] if shape and shape[0] else 0
+        if not (shape and isinstance(index, slice)):
+            start = views.row(shape, index)
+            return view_of(self, start * row_bytes, row_bytes, shape[1:], self.item_type)
+        start, stop, step = index.indices(shape[0])
+        if step != 1:
+            raise ValueError(f"a view must be contiguous, so its step must be 1, not {step}")
+        rows = max(stop - start, 0)
+        return view_of(
+            self, start * row_bytes, rows * row_bytes, (rows, *shape[1:]), self.item_type)
 
     def reshape(self, *shape):
         """Returns a view with the same items in another shape. One extent may be -1."""
-        return view_of(self, 0, views.reshape(self.shape, shape), self.item_type)
+        return view_of(self, 0, self.byte_count, views.reshape(self.shape, shape), self.item_type)
 
     def view(self, dtype):
         """Returns a view of the same bytes as another dtype. The last axis changes to fit."""
         shape, item = views.reinterpret(self.shape, self.dtype, dtype, self.address)
-        return view_of(self, 0, shape, item)
+        return view_of(self, 0, self.byte_count, shape, item)
 
     def copy_from(self, src, bint blocking=True, *, stream=None):
         """Copies in whatever to_device() takes, if it has the same size and dtype.
