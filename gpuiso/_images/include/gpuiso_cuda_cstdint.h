@@ -1,4 +1,4 @@
-// Includes <cuda/std/cstdint> with the types on which it disagrees with nvcc renamed out of the way.
+// Includes <cuda/std/cstdint>, with the types on which it disagrees with nvcc renamed.
 // Its include guard then keeps it from declaring them again.
 #pragma once
 #define int64_t __gpuiso_int64_t
