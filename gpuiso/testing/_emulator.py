@@ -221,9 +221,10 @@ class Emulator:
         self._library.gpuisoEmulatorResetCalls()
 
     def launch_count(self) -> int:
-        """Count the calls of cuLaunchKernel and cuLaunchKernelEx since `reset_calls`."""
+        """Count the calls that launch a kernel since `reset_calls`."""
         counts = self.calls()
-        return counts["cuLaunchKernel"] + counts["cuLaunchKernelEx"]
+        names = "cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel"
+        return sum(counts[name] for name in names)
 
     def count_launches_only(self, enabled: bool) -> None:
         """For benchmarks: count launches, without checking, capturing, failing or running them."""

@@ -61,6 +61,8 @@ static uint64_t calls_ever(Entry entry) {
         return calls[entry] + counting_total(TALLY_LAUNCH);
     case ENTRY_cuLaunchKernelEx:
         return calls[entry] + counting_total(TALLY_LAUNCH_EX);
+    case ENTRY_cuLaunchCooperativeKernel:
+        return calls[entry] + counting_total(TALLY_LAUNCH_COOPERATIVE);
     case ENTRY_cuCtxGetCurrent:
         return calls[entry] + counting_total(TALLY_GET_CURRENT);
     default:

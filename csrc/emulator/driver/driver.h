@@ -15,6 +15,7 @@
 #include <string.h>
 
 #include "abi.h"
+#include "hardware.h"
 #include "ptx/ptx.h"
 
 #define EXPORT __attribute__((visibility("default")))
@@ -41,13 +42,6 @@ typedef enum {
 enum {
     MAX_DEVICES = 8,
     MAX_SMS = 256,
-    MAX_BLOCK_THREADS = 1024,
-    MAX_BLOCK_Z = 64,
-    MAX_GRID_X = INT32_MAX,
-    MAX_GRID_YZ = 65535,
-    DEFAULT_SHARED_BYTES = 48 * 1024,
-    OPT_IN_SHARED_BYTES = 227 * 1024,
-    GREATEST_PRIORITY = -5,
     MAX_CONTEXT_DEPTH = 255,
     MAX_CAPTURE_STREAMS = 32,
     MESSAGE_SIZE = PTX_LOG_SIZE + 256,
@@ -135,8 +129,8 @@ typedef struct Function {
     Module *module;
     const PtxKernel *code;
     bool loaded;
-    int max_dynamic_shared; /* -1 until it is set */
-    int carveout;
+    int attributes[CU_FUNC_ATTRIBUTE_MAX];
+    unsigned attributes_set; /* a bit for each; the others have their defaults */
     const struct Function *origin; /* the CUkernel that this is an instance of, or NULL */
 } Function;
 
@@ -179,6 +173,13 @@ typedef enum {
     OP_GRAPH,
 } OpKind;
 
+/* What a launch asks for besides its shape. A graph's node keeps this through updates. */
+typedef struct {
+    uint32_t cluster[3]; /* zeros if it names none */
+    bool cooperative, dependent;
+    unsigned sm_count; /* of its stream's context */
+} LaunchMode;
+
 /* An entry in a stream's queue, or a node of a graph. */
 struct Op {
     unsigned refs;
@@ -206,6 +207,8 @@ struct Op {
             Module *module;
             const PtxKernel *code;
             uint32_t grid[3], block[3], shared_bytes;
+            uint32_t cluster[3]; /* the launch's or the function's; else zeros */
+            LaunchMode mode;
         } kernel;
         struct {
             CUhostFn function;
@@ -305,7 +308,9 @@ CUresult output_flush_all(Space space, CUresult waited); /* ends a wait, and ret
 /* ---- counting.c ---- */
 
 /* One thread's calls while launches are only counted. Only that thread writes it. */
-typedef enum { TALLY_LAUNCH, TALLY_LAUNCH_EX, TALLY_GET_CURRENT, TALLY_KINDS } TallyKind;
+typedef enum {
+    TALLY_LAUNCH, TALLY_LAUNCH_EX, TALLY_LAUNCH_COOPERATIVE, TALLY_GET_CURRENT, TALLY_KINDS
+} TallyKind;
 typedef struct Tally {
     _Alignas(128) _Atomic uint64_t calls[TALLY_KINDS];
     struct Tally *next;
@@ -434,11 +439,7 @@ CUresult stream_submit(Stream *stream, Op *op); /* takes the reference; sleeps i
 
 void events_leave_space(Space space);
 
-/* ---- launch.c, capture.c, graph.c ---- */
-
-/* Checks a launch's shape and parameters, and makes its op. The config's stream is not used. */
-CUresult kernel_op_new(Function *function, const CUlaunchConfig *config, void **params,
-                       void **extra, Op **op);
+/* ---- capture.c, graph.c ---- */
 
 CUresult capture_add(Stream *stream, Op *op);
 CUresult capture_record(Stream *stream, Event *event);
@@ -501,7 +502,7 @@ void stall_on(Space space); /* sleeps, if the settings say so */
 
 CUmemoryPool pool_handle(CUdevice device);
 
-/* ---- image.c, module.c, function.c ---- */
+/* ---- image.c, module.c ---- */
 
 /* Finds the PTX in an image, and parses it. */
 CUresult image_parse(const void *image, PtxModule **ptx, char **source, char log[PTX_LOG_SIZE]);
@@ -510,9 +511,5 @@ CUresult image_read(const char *path, char **image); /* the caller frees it */
 void module_release(Module *module);
 void modules_leave_space(Space space);
 CUresult kernel_instance(const Function *kernel, Space space, Function **function);
-
-CUresult function_load(CUfunction handle); /* sleeps; leaves a bad handle to the caller */
-int function_max_threads(const Function *function);
-int function_max_dynamic_shared(const Function *function);
 
 #endif

@@ -158,3 +158,18 @@ ENTRY(cuKernelSetAttribute, , 12000, HEALTH, CUfunction_attribute, int, CUkernel
 ENTRY(cuLaunchKernel, , 4000, HEALTH, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned,
       unsigned, unsigned, CUstream, void **, void **)
 ENTRY(cuLaunchKernelEx, , 11060, HEALTH, const CUlaunchConfig *, CUfunction, void **, void **)
+ENTRY(cuLaunchCooperativeKernel, , 9000, HEALTH, CUfunction, unsigned, unsigned, unsigned, unsigned,
+      unsigned, unsigned, unsigned, CUstream, void **)
+
+/* Occupancy */
+ENTRY(cuOccupancyMaxActiveBlocksPerMultiprocessor, , 6050, CONTEXT, int *, CUfunction, int, size_t)
+ENTRY(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, , 7000, CONTEXT, int *, CUfunction, int,
+      size_t, unsigned)
+ENTRY(cuOccupancyMaxPotentialBlockSize, , 6050, CONTEXT, int *, int *, CUfunction,
+      CUoccupancyB2DSize, size_t, int)
+ENTRY(cuOccupancyMaxPotentialBlockSizeWithFlags, , 7000, CONTEXT, int *, int *, CUfunction,
+      CUoccupancyB2DSize, size_t, int, unsigned)
+ENTRY(cuOccupancyAvailableDynamicSMemPerBlock, , 10020, CONTEXT, size_t *, CUfunction, int, int)
+ENTRY(cuOccupancyMaxActiveClusters, , 11070, HEALTH, int *, CUfunction, const CUlaunchConfig *)
+ENTRY(cuOccupancyMaxPotentialClusterSize, , 11070, HEALTH, int *, CUfunction,
+      const CUlaunchConfig *)

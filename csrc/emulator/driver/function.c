@@ -1,5 +1,5 @@
 /* What can be asked of a CUfunction or a CUkernel, and set on one. */
-#include "driver.h"
+#include "launch.h"
 
 CUresult function_load(CUfunction handle) {
     Function *function = handle_peek(KIND_FUNCTION, handle);
@@ -18,11 +18,7 @@ int function_max_threads(const Function *function) {
 }
 
 int function_max_dynamic_shared(const Function *function) {
-    if (function->max_dynamic_shared >= 0)
-        return function->max_dynamic_shared;
-    if (function->origin)
-        return function_max_dynamic_shared(function->origin);
-    return DEFAULT_SHARED_BYTES - (int)smaller(function->code->shared_bytes, DEFAULT_SHARED_BYTES);
+    return function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
 }
 
 static CUresult get_name(const char **name, const Function *function) {
@@ -39,7 +35,11 @@ static CUresult get_param(const Function *function, size_t index, size_t *offset
     return CUDA_SUCCESS;
 }
 
-static int attribute_value(const Function *function, CUfunction_attribute attribute) {
+int function_attribute(const Function *function, CUfunction_attribute attribute) {
+    if (function->attributes_set >> attribute & 1)
+        return function->attributes[attribute];
+    if (function->origin)
+        return function_attribute(function->origin, attribute);
     switch (attribute) {
     case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
         return function_max_threads(function);
@@ -56,9 +56,15 @@ static int attribute_value(const Function *function, CUfunction_attribute attrib
     case CU_FUNC_ATTRIBUTE_BINARY_VERSION:
         return (int)device_capability();
     case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
-        return function_max_dynamic_shared(function);
+        return DEFAULT_SHARED_BYTES -
+               (int)smaller(function->code->shared_bytes, DEFAULT_SHARED_BYTES);
     case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
-        return function->carveout;
+        return -1;
+    case CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET:
+        return function->code->needs_cluster;
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH ... CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH:
+        return (int)
+            function->code->required_cluster[attribute - CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH];
     default:
         return 0;
     }
@@ -72,25 +78,43 @@ static CUresult get_attribute(int *value, CUfunction_attribute attribute,
                          attribute == CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES ||
                          attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
     REQUIRE(function->loaded || !needs_loading, FUNCTION_NOT_LOADED);
-    *value = attribute_value(function, attribute);
+    *value = function_attribute(function, attribute);
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_settable(const PtxKernel *code, CUfunction_attribute attribute, int value) {
+    int least = 0, most;
+    switch (attribute) {
+    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+        most = OPT_IN_SHARED_BYTES - (int)code->shared_bytes;
+        break;
+    case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
+        least = -1;
+        most = 100;
+        break;
+    case CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH ... CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH:
+        REQUIRE(!code->required_cluster[0], NOT_PERMITTED);
+        most = INT32_MAX; /* the launch checks the size */
+        break;
+    case CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED:
+        most = 1;
+        break;
+    case CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+        most = CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
+        break;
+    default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    REQUIRE(value >= least && value <= most, INVALID_VALUE);
     return CUDA_SUCCESS;
 }
 
 static CUresult set_attribute(Function *function, CUfunction_attribute attribute, int value) {
     REQUIRE(function, INVALID_HANDLE);
-    switch (attribute) {
-    case CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
-        REQUIRE(value >= 0 && (uint64_t)value + function->code->shared_bytes <= OPT_IN_SHARED_BYTES,
-                INVALID_VALUE);
-        function->max_dynamic_shared = value;
-        return CUDA_SUCCESS;
-    case CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT:
-        REQUIRE(value >= -1 && value <= 100, INVALID_VALUE);
-        function->carveout = value;
-        return CUDA_SUCCESS;
-    default:
-        return CUDA_ERROR_INVALID_VALUE;
-    }
+    TRY(check_settable(function->code, attribute, value));
+    function->attributes[attribute] = value;
+    function->attributes_set |= 1u << attribute;
+    return CUDA_SUCCESS;
 }
 
 /* ---- CUfunction ---- */

@@ -1,5 +1,5 @@
 /* Captured graphs, which never change, and their executable instances, whose kernel nodes can. */
-#include "driver.h"
+#include "launch.h"
 
 typedef struct {
     Graph *graph;
@@ -126,7 +126,8 @@ CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec handle, CUgraphNode node_
         params->gridDimX,  params->gridDimY,  params->gridDimZ,       params->blockDimX,
         params->blockDimY, params->blockDimZ, params->sharedMemBytes, NULL, NULL, 0,
     };
-    TRY(kernel_op_new(function, &config, params->kernelParams, params->extra, link));
+    TRY(kernel_op_new(function, &config, before->kernel.mode, params->kernelParams, params->extra,
+                      link));
     (*link)->next = before->next;
     op_release(before);
     return CUDA_SUCCESS;

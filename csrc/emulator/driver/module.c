@@ -1,5 +1,5 @@
 /* Modules, and libraries, which load a module into each context that uses them. */
-#include "driver.h"
+#include "launch.h"
 
 static Kind module_kind(const Module *module) {
     return module->source ? KIND_LIBRARY : KIND_MODULE;
@@ -49,8 +49,6 @@ static void open_handles(Module *module) {
             .module = module,
             .code = ptx_kernel_at(module->ptx, i),
             .loaded = driver.eager_loading || module->source,
-            .max_dynamic_shared = -1,
-            .carveout = -1,
         };
     }
 }

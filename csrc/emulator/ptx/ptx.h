@@ -14,6 +14,7 @@
 enum {
     PTX_LOG_SIZE = 512,
     PTX_NEWEST_VERSION = 90, /* ISA 9.0, as 10 * major + minor */
+    PTX_MAX_CLUSTER_BLOCKS = 16,
 };
 
 /* Device addresses lie below this. The generic windows of the other spaces lie above. */
@@ -56,9 +57,13 @@ typedef struct {
     uint32_t shared_bytes; /* static only */
     uint32_t local_bytes;  /* a thread's frame, callees excluded */
     uint32_t const_bytes;  /* the module's .const variables */
-    uint32_t registers;    /* an estimate, at most 64, so that any block size fits */
+    uint32_t registers;    /* an estimate, from 1 to 64, so that any block size fits */
     uint32_t max_threads;  /* the product of .maxntid, or 0 */
     uint32_t required_block[3]; /* .reqntid, or zeros */
+    uint32_t required_cluster[3]; /* .reqnctapercluster, or zeros */
+    uint32_t max_cluster_blocks;  /* .maxclusterrank, or 0 */
+    bool needs_cluster;           /* .explicitcluster */
+    bool grid_counts_clusters;    /* .blocksareclusters */
     uint32_t target_sm;         /* the module's .target, as 10 * major + minor */
     const char *refusal; /* NULL, or the instruction and line that the engine cannot run */
     const struct PtxFunction *code; /* private to the engine */

@@ -2,6 +2,7 @@
 #include "ptx/parse/parser.h"
 
 enum { MAX_PARAM_BYTES = 32764, MAX_THREADS_HINT = 1 << 20, MAX_REGISTER_ESTIMATE = 64 };
+enum { QUARTER_SM_WARPS = 16, QUARTER_SM_REGISTERS = 512 /* for each lane */, REGISTER_UNIT = 8 };
 
 static void skip_numbers(Parser *p, unsigned count) {
     while (count--) ptx_expect_kind(p, TOKEN_NUMBER);
@@ -107,28 +108,56 @@ static uint32_t parse_extents(Parser *p, uint32_t extents[3]) {
     return product < MAX_THREADS_HINT ? product : MAX_THREADS_HINT;
 }
 
+/* The most registers that the compiler would use, given the launch bounds. 0 means no bound. */
+static uint32_t register_budget(const PtxKernel *kernel, uint64_t stated, uint64_t min_blocks) {
+    const uint32_t *block = kernel->required_block;
+    uint64_t threads = block[0] ? (uint64_t)block[0] * block[1] * block[2] : kernel->max_threads;
+    uint64_t warps = threads < MAX_THREADS_HINT ? (threads + 31) / 32 * min_blocks : 0;
+    uint64_t in_quarter = (warps + 3) / 4, budget = MAX_REGISTER_ESTIMATE;
+    if (in_quarter > QUARTER_SM_REGISTERS / budget && in_quarter <= QUARTER_SM_WARPS)
+        budget = QUARTER_SM_REGISTERS / in_quarter / REGISTER_UNIT * REGISTER_UNIT;
+    return stated && stated < budget ? stated : budget;
+}
+
+static void check_cluster_directives(Parser *p, const PtxKernel *kernel) {
+    bool required = kernel->required_cluster[0];
+    if ((required || kernel->max_cluster_blocks || kernel->needs_cluster) && p->target_sm < 90)
+        REJECT(p, "A cluster directive requires .target sm_90 or higher");
+    if (required && kernel->max_cluster_blocks)
+        REJECT(p, ".reqnctapercluster conflicts with .maxclusterrank");
+    if (kernel->grid_counts_clusters && !(required && kernel->required_block[0]))
+        REJECT(p, ".blocksareclusters requires .reqntid and .reqnctapercluster");
+}
+
 static void parse_directives(Parser *p, PtxKernel *kernel) {
-    uint32_t extents[3];
+    uint32_t extents[3], max_registers = 0, min_blocks = 0;
     while (at_kind(p, TOKEN_DIRECTIVE)) {
-        Token directive = p->lexer.token;
-        if (ptx_skip_annotation(p)) continue;
+        if (ptx_skip_annotation(p) || ptx_accept_directive(p, "noreturn")) continue;
         if (ptx_accept_directive(p, "maxntid")) {
             kernel->max_threads = parse_extents(p, extents);
         } else if (ptx_accept_directive(p, "reqntid")) {
             parse_extents(p, kernel->required_block);
+        } else if (ptx_accept_directive(p, "maxnreg")) {
+            max_registers = ptx_parse_count(p, UINT32_MAX);
+        } else if (ptx_accept_directive(p, "minnctapersm")) {
+            min_blocks = ptx_parse_count(p, UINT32_MAX);
         } else if (ptx_accept_directive(p, "reqnctapercluster")) {
-            if (parse_extents(p, extents) > 1)
-                ptx_refuse_function(p, p->function, directive.text, directive.line);
-        } else if (name_in(directive.text, "maxnreg minnctapersm maxnctapersm maxclusterrank "
-                                           "abi_preserve abi_preserve_control")) {
+            parse_extents(p, kernel->required_cluster);
+        } else if (ptx_accept_directive(p, "maxclusterrank")) {
+            kernel->max_cluster_blocks = ptx_parse_count(p, UINT32_MAX);
+        } else if (ptx_accept_directive(p, "explicitcluster")) {
+            kernel->needs_cluster = true;
+        } else if (ptx_accept_directive(p, "blocksareclusters")) {
+            kernel->grid_counts_clusters = true;
+        } else if (name_in(p->lexer.token.text, "maxnctapersm abi_preserve abi_preserve_control")) {
             ptx_next(p);
             skip_numbers(p, 1);
-        } else if (name_in(directive.text, "noreturn explicitcluster blocksareclusters")) {
-            ptx_next(p);
         } else {
-            return;
+            break;
         }
     }
+    check_cluster_directives(p, kernel);
+    kernel->registers = register_budget(kernel, max_registers, min_blocks);
 }
 
 /* The module's symbol for a function, made when the function is first mentioned. */
@@ -166,8 +195,7 @@ static void add_kernel(Parser *p, PtxKernel kernel, const Function *function) {
     kernel.params = ptx_copy(&p->failure, &p->module->arena, p->params.items,
                              p->params.count * sizeof(PtxParam));
     kernel.local_bytes = function->frame_bytes;
-    kernel.registers = function->row_count < MAX_REGISTER_ESTIMATE ? function->row_count
-                                                                   : MAX_REGISTER_ESTIMATE;
+    if (function->row_count < kernel.registers) kernel.registers = function->row_count;
     kernel.target_sm = p->target_sm;
     APPEND(&p->failure, p->module->kernels, kernel);
 }
