@@ -10,6 +10,7 @@ struct Capture {
     Op **end_of_nodes;
     unsigned lanes;
     Stream *streams[MAX_CAPTURE_STREAMS];     /* the origin first; NULL once destroyed */
+    Op *last_nodes[MAX_CAPTURE_STREAMS];
     CaptureClock clocks[MAX_CAPTURE_STREAMS]; /* what each stream's next node would depend on */
 };
 
@@ -121,8 +122,15 @@ CUresult capture_add(Stream *stream, Op *op) {
         op_release(op);
         return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     }
-    *capture->end_of_nodes = op;
-    capture->end_of_nodes = &op->next;
+    /* A dependent goes right behind its primary, ahead of what other streams have added since. */
+    Op *last = capture->last_nodes[stream->lane];
+    if (op->kind == OP_KERNEL)
+        op->kernel.overlaps &= last && last->kind == OP_KERNEL;
+    Op **link = op->kind == OP_KERNEL && op->kernel.overlaps ? &last->next : capture->end_of_nodes;
+    op->next = *link;
+    *link = capture->last_nodes[stream->lane] = op;
+    if (!op->next)
+        capture->end_of_nodes = &op->next;
     capture->clocks[stream->lane].nodes[stream->lane]++;
     return CUDA_SUCCESS;
 }

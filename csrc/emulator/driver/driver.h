@@ -109,6 +109,7 @@ struct Stream {
     unsigned queued_work;
     bool scheduled; /* the head waits for a worker, or has one */
     bool abandoned; /* its space is gone, so its work is skipped */
+    bool after_wait; /* the last thing that it was given is a wait for an event */
     Stream *next_ready, *next_busy, *previous_busy;
 
     Capture *capture;
@@ -150,7 +151,7 @@ typedef struct {
     unsigned refs;
     uint64_t id; /* an executable graph's copy keeps its original's */
     Space space;
-    Op *nodes; /* in the order of capture, which respects every dependency */
+    Op *nodes; /* in an order that respects every dependency */
 } Graph;
 
 typedef enum { ON_DEVICE, PINNED, PAGEABLE } Residence;
@@ -186,6 +187,7 @@ struct Op {
     OpKind kind;
     Op *next;
     bool running, done;
+    bool ran_early;    /* together with an earlier kernel in its stream */
     bool awaited;      /* by an OP_WAIT */
     bool touches_host; /* it has been given pinned memory */
     atomic_bool cancel;
@@ -209,6 +211,7 @@ struct Op {
             uint32_t grid[3], block[3], shared_bytes;
             uint32_t cluster[3]; /* the launch's or the function's; else zeros */
             LaunchMode mode;
+            bool overlaps; /* it may start before the end of the kernel whose `next` it is */
         } kernel;
         struct {
             CUhostFn function;
@@ -427,6 +430,12 @@ CUresult work_run(const Stream *stream, Op *op, char message[MESSAGE_SIZE]); /* 
 bool work_needs_memory(uint64_t base, uint64_t size);
 bool work_needs_module(const Module *module);
 bool work_remains_in(Space space);
+
+/* ---- overlap.c ---- */
+
+/* Runs a kernel and the next `dependents` ops. Call it without the lock. */
+PtxRunStatus overlap_run(const Op *op, unsigned dependents, const PtxLaunch *common,
+                         char message[PTX_LOG_SIZE]);
 
 /* ---- stream.c, event.c ---- */
 

@@ -107,6 +107,7 @@ CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flag
     TRY(event_get(handle, &event));
     REQUIRE(flags != CU_EVENT_WAIT_EXTERNAL || !stream->capture, NOT_SUPPORTED);
     REQUIRE(flags == 0, INVALID_VALUE);
+    stream->after_wait = true;
     if (stream->capture || event->capture_id)
         return capture_wait(stream, event);
     TRY(capture_check_stream(stream));

@@ -129,6 +129,7 @@ CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec handle, CUgraphNode node_
     TRY(kernel_op_new(function, &config, before->kernel.mode, params->kernelParams, params->extra,
                       link));
     (*link)->next = before->next;
+    (*link)->kernel.overlaps = before->kernel.overlaps;
     op_release(before);
     return CUDA_SUCCESS;
 }

@@ -105,6 +105,10 @@ static void order_implicitly(Stream *stream) {
 }
 
 CUresult stream_submit(Stream *stream, Op *op) {
+    /* A wait counts even if it was already over, so that the outcome does not depend on timing. */
+    if (op->kind == OP_KERNEL)
+        op->kernel.overlaps = op->kernel.mode.dependent && !stream->after_wait;
+    stream->after_wait = false;
     if (stream->capture)
         return capture_add(stream, op);
     CUresult conflict = capture_check_stream(stream);

@@ -135,7 +135,16 @@ static void print_text(void *context, const char *text, size_t length) {
     pthread_mutex_unlock(&driver_lock);
 }
 
-static CUresult run_kernel(Job *job, const Op *op) {
+/* How many of the ops after this one run together with it. */
+static unsigned count_dependents(const Op *op) {
+    unsigned count = 0;
+    for (; op->kind == OP_KERNEL && !op->awaited && op->next; op = op->next, count++)
+        if (op->next->kind != OP_KERNEL || !op->next->kernel.overlaps)
+            break;
+    return count;
+}
+
+static CUresult run_kernels(Job *job, const Op *op) {
     static const CUresult results[] = {
         [PTX_RUN_OK] = CUDA_SUCCESS,
         [PTX_RUN_CANCELLED] = CUDA_ERROR_ILLEGAL_ADDRESS, /* its memory was taken away */
@@ -146,6 +155,7 @@ static CUresult run_kernel(Job *job, const Op *op) {
         [PTX_RUN_INVALID_PC] = CUDA_ERROR_INVALID_PC,
         [PTX_RUN_STACK_OVERFLOW] = CUDA_ERROR_HARDWARE_STACK_ERROR,
         [PTX_RUN_TRAP] = CUDA_ERROR_LAUNCH_FAILED,
+        [PTX_RUN_ABSENT_BLOCK] = CUDA_ERROR_LAUNCH_FAILED,
         [PTX_RUN_ASSERT] = CUDA_ERROR_ASSERT,
         [PTX_RUN_DEADLOCK] = CUDA_ERROR_LAUNCH_TIMEOUT,
         [PTX_RUN_OUT_OF_MEMORY] = CUDA_ERROR_LAUNCH_FAILED,
@@ -156,8 +166,6 @@ static CUresult run_kernel(Job *job, const Op *op) {
         if (sm_in(&job->sms, sm))
             sm_ids[listed++] = (uint16_t)sm;
     PtxLaunch launch = {
-        .dynamic_shared_bytes = op->kernel.shared_bytes,
-        .params = op->payload,
         .sm_count = job->sm_count,
         .sm_ids = listed ? sm_ids : NULL,
         .resolve = resolve_address,
@@ -165,10 +173,9 @@ static CUresult run_kernel(Job *job, const Op *op) {
         .context = job,
         .cancel = &job->queued->cancel,
     };
-    memcpy(launch.grid, op->kernel.grid, sizeof launch.grid);
-    memcpy(launch.block, op->kernel.block, sizeof launch.block);
+    unsigned dependents = count_dependents(op);
     pthread_mutex_unlock(&driver_lock);
-    PtxRunStatus status = ptx_run(op->kernel.code, &launch, job->message);
+    PtxRunStatus status = overlap_run(op, dependents, &launch, job->message);
     pthread_mutex_lock(&driver_lock);
     if (status == PTX_RUN_ASSERT) {
         output_hold(job->space, OUTPUT_ASSERT, job->message, strlen(job->message));
@@ -198,12 +205,13 @@ static CUresult run(Job *job, const Op *op) {
     case OP_FILL:
         return run_fill(job, op);
     case OP_KERNEL:
-        return run_kernel(job, op);
+        return run_kernels(job, op);
     case OP_HOST_FUNCTION:
         return run_host_function(op);
     case OP_GRAPH:
         for (const Op *node = op->graph->nodes; node; node = node->next)
-            TRY(run(job, node));
+            if (node->kind != OP_KERNEL || !node->kernel.overlaps) /* else its primary ran it */
+                TRY(run(job, node));
         return CUDA_SUCCESS;
     default:
         return CUDA_SUCCESS;
@@ -211,6 +219,12 @@ static CUresult run(Job *job, const Op *op) {
 }
 
 CUresult work_run(const Stream *stream, Op *op, char message[MESSAGE_SIZE]) {
+    if (op->ran_early)
+        return CUDA_SUCCESS;
+    /* The head stays in place until they have all ended, so it is what a cancellation reaches. */
+    Op *dependent = op;
+    for (unsigned left = count_dependents(op); left > 0; left--)
+        (dependent = dependent->next)->ran_early = true;
     return run(&(Job){stream->space, stream->sm_count, stream->sms, op, message}, op);
 }
 

@@ -12,12 +12,15 @@
 #define LOCAL_WINDOW (SHARED_WINDOW + WINDOW_SIZE)
 #define PARAM_WINDOW (LOCAL_WINDOW + WINDOW_SIZE)
 #define CODE_WINDOW (PARAM_WINDOW + WINDOW_SIZE)
+/* A cooperative grid's workspace: a global address that no allocation has. */
+#define WORKSPACE_ADDRESS (PTX_GLOBAL_LIMIT - WINDOW_SIZE / 2)
 
 enum {
     /* Function parameters live on the stack. It starts above any kernel parameter's offset, so a
      * .param address tells which kind it is. */
     STACK_START = 0x10000,
     STACK_LIMIT = 512 * 1024,
+    RANK_SHIFT = 24,       /* a shared address holds its block's rank in the cluster from here up */
     FUNCTION_SPACING = 16, /* between function addresses in CODE_WINDOW */
     MAX_SOURCES = 5,       /* of any instruction but a vector store or a call */
 };
@@ -39,6 +42,7 @@ static inline uint64_t window_of(Space space) {
 typedef enum {
     OPERAND_ABSENT,    /* reads as zero */
     OPERAND_REGISTER,  /* row `index` */
+    OPERAND_VECTOR,    /* `value` rows from `index` on; only in calls and their formals */
     OPERAND_NEGATED,   /* the complement of the predicate in row `index` */
     OPERAND_DISPLACED, /* row `index`, plus `value` */
     OPERAND_IMMEDIATE, /* `value`; for a label, its pc */
@@ -77,6 +81,7 @@ enum {
     FLAG_CACHE_POLICY = 1 << 9,
     FLAG_TRANSPOSE = 1 << 10,
     FLAG_CLAMP = 1 << 11,
+    FLAG_CLUSTER = 1 << 12, /* shared::cluster */
 };
 
 /* Where control may go next: on to the following instruction, or to the last operand. */
@@ -188,7 +193,8 @@ typedef struct {
 /* Each table ends with a zeroed form. */
 extern const Form ptx_integer_forms[], ptx_bit_forms[], ptx_float_forms[], ptx_compare_forms[],
     ptx_convert_forms[], ptx_memory_forms[], ptx_atomic_forms[], ptx_collective_forms[],
-    ptx_barrier_forms[], ptx_mbarrier_forms[], ptx_matrix_forms[], ptx_control_forms[];
+    ptx_barrier_forms[], ptx_mbarrier_forms[], ptx_matrix_forms[], ptx_control_forms[],
+    ptx_cluster_forms[];
 
 /* What the parser needs from ops/ besides the forms. */
 Handler ptx_branch, ptx_return, ptx_do_nothing;

@@ -108,6 +108,7 @@ typedef enum {
     PTX_RUN_INVALID_PC,            /* CUDA_ERROR_INVALID_PC: a bad function pointer */
     PTX_RUN_STACK_OVERFLOW,        /* CUDA_ERROR_HARDWARE_STACK_ERROR */
     PTX_RUN_TRAP,                  /* CUDA_ERROR_LAUNCH_FAILED */
+    PTX_RUN_ABSENT_BLOCK,          /* CUDA_ERROR_LAUNCH_FAILED: its shared memory was used */
     PTX_RUN_ASSERT,                /* CUDA_ERROR_ASSERT; the message is what a GPU prints */
     PTX_RUN_DEADLOCK,              /* a GPU would hang: CUDA_ERROR_LAUNCH_TIMEOUT */
     PTX_RUN_OUT_OF_MEMORY,         /* the host's: CUDA_ERROR_LAUNCH_FAILED */
@@ -115,13 +116,15 @@ typedef enum {
 
 typedef struct {
     uint32_t grid[3], block[3]; /* no zeros; at most 1024 threads in a block */
+    uint32_t cluster[3];        /* zeros, or divisors of the grid within PTX_MAX_CLUSTER_BLOCKS */
+    bool cooperative;           /* all blocks may be resident, and they get a workspace */
     uint32_t dynamic_shared_bytes;
     const void *params; /* the kernel's param_bytes */
     uint32_t sm_count;  /* the SMs that it may use; 0 counts as 1 */
     const uint16_t *sm_ids; /* their %smid values, ascending; NULL numbers them from 0 */
 
     /* Finds the allocation that holds `address`, or returns false. The engine remembers the
-     * answer until ptx_run returns, so the host memory must stay mapped until then. */
+     * answer until the run is freed, so the host memory must stay mapped until then. */
     bool (*resolve)(void *context, uint64_t address, PtxRange *range);
     /* Takes the text of one printf call. May be NULL. */
     void (*print)(void *context, const char *text, size_t length);
@@ -130,9 +133,21 @@ typedef struct {
     const atomic_bool *cancel; /* polled often; may be NULL */
 } PtxLaunch;
 
-/* Runs the whole grid. Unless the result is PTX_RUN_OK, `message` says what happened, in which
+typedef struct PtxRun PtxRun;
+
+/* A grid's place in a chain of dependent launches. With neither set, it runs to its end. */
+typedef struct {
+    bool behind_primary; /* it stops once it cannot go on without the grid before it */
+    bool has_dependent;  /* it stops, as early as it may, once the next grid can start */
+} PtxOverlap;
+
+/* Returns NULL if the host is out of memory. The launch is copied; what it points to is not. */
+PtxRun *ptx_run_new(const PtxKernel *kernel, const PtxLaunch *launch, char message[PTX_LOG_SIZE]);
+/* Unless the result is PTX_RUN_OK, the run is over, and its `message` says what happened, in which
  * thread and on which line. */
-PtxRunStatus ptx_run(const PtxKernel *kernel, const PtxLaunch *launch,
-                     char message[PTX_LOG_SIZE]);
+PtxRunStatus ptx_run_advance(PtxRun *run, PtxOverlap overlap);
+/* Whether every block has exited or run griddepcontrol.launch_dependents. */
+bool ptx_run_has_triggered(const PtxRun *run);
+void ptx_run_free(PtxRun *run);
 
 #endif

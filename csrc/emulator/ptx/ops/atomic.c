@@ -34,7 +34,7 @@ static void atomic(Warp *warp, const Instruction *in, Lanes lanes) {
         const uint64_t *c = in->operation == OP_CAS ? source_row(warp, in, 2, scratch[1]) : b;
         FOR_EACH_LANE(lane, lanes) {
             uint8_t *place = places[lane] + i * size;
-            bool in_shared = (uintptr_t)place - (uintptr_t)warp->block->shared < warp->grid->shared_bytes;
+            bool in_shared = in->type == F32 && ptx_block_holding(warp, place);
             uint64_t old = load_strongly(place, size), value;
             do value = updated(in, old, b[lane], c[lane], in_shared);
             while (!replace(place, size, &old, value));

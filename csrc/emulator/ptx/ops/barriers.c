@@ -69,6 +69,5 @@ static void arrive(Warp *warp, UNUSED const Instruction *in, Lanes lanes) {
 const Form ptx_barrier_forms[] = {
     BARRIER("bar", " cta?"),
     BARRIER("barrier", " cta? aligned?"),
-    {"barrier", "cluster arrive|wait release|acquire|relaxed? aligned?", 0, 0, "", NULL, 90},
     {0},
 };

@@ -170,8 +170,8 @@ static void print(Warp *warp, const Instruction *in, Lanes lanes) {
         call.list = argument(&call, 1);
         grid->text_length = 0;
         if (format) format_text(&call, format);
-        if (grid->text_length && grid->launch->print)
-            grid->launch->print(grid->launch->context, grid->text, grid->text_length);
+        if (grid->text_length && grid->launch.print)
+            grid->launch.print(grid->launch.context, grid->text, grid->text_length);
         give_result(&call, format ? call.consumed : -1);
     }
 }

@@ -168,7 +168,17 @@ static void sleep_threads(Warp *warp, const Instruction *in, Lanes lanes) {
     ptx_yield(warp);
 }
 
-/* For hints, and for orderings that hold anyway, since a stream's kernels never overlap. */
+static void launch_dependents(Warp *warp, UNUSED const Instruction *in, UNUSED Lanes lanes) {
+    ptx_trigger(warp->grid, warp->block);
+    if (warp->block->paused) ptx_end_turn(warp);
+}
+
+static void await_primary(Warp *warp, UNUSED const Instruction *in, UNUSED Lanes lanes) {
+    warp->awaits_primary = true;
+    if (warp->grid->overlap.behind_primary) ptx_end_turn(warp);
+}
+
+/* For hints. */
 void ptx_do_nothing(UNUSED Warp *warp, UNUSED const Instruction *in, UNUSED Lanes lanes) {}
 
 const Form ptx_control_forms[] = {
@@ -184,6 +194,7 @@ const Form ptx_control_forms[] = {
     {"brkpt", "", 0, 0, "", trap, 0},
     {"nanosleep", "", T(U32), 0, "t", sleep_threads, 70},
     {"pmevent", "mask?", 0, 0, "u", ptx_do_nothing, 0},
-    {"griddepcontrol", "launch_dependents|wait", 0, 0, "", ptx_do_nothing, 90},
+    {"griddepcontrol", "launch_dependents", 0, 0, "", launch_dependents, 90},
+    {"griddepcontrol", "wait", 0, 0, "", await_primary, 90},
     {0},
 };

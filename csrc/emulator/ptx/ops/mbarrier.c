@@ -1,4 +1,4 @@
-/* Barriers in shared memory. Only one block, and so one host thread, ever touches each. */
+/* Barriers in shared memory. Only one cluster, and so one host thread, ever touches each. */
 #include "ptx/ops/memory.h"
 
 enum { COUNT_BITS = 20, MAX_COUNT = (1 << COUNT_BITS) - 1 };
@@ -43,6 +43,10 @@ static void act(Warp *warp, const Instruction *in, Lanes lanes, Action action, b
     ptx_read_sources(warp, in, &s);
     bool counted = source_count(in) > 1 && in->operands[in->dest_count + 1].kind != OPERAND_ABSENT;
     FOR_EACH_LANE(lane, lanes) {
+        const Block *owner = ptx_block_holding(warp, places[lane]);
+        if (owner && owner != warp->block && (action < ARRIVE || action >= TEST))
+            ptx_fault(warp, in, lane, PTX_RUN_INVALID_ADDRESS_SPACE,
+                      "only its own block can set up or test an mbarrier");
         State state;
         memcpy(&state, places[lane], sizeof state);
         uint64_t result = state.bits, operand = counted ? s.b[lane] : 1;

@@ -101,6 +101,16 @@ LANEWISE(is_in_space) {
     return a - window_of(in->space) < WINDOW_SIZE;
 }
 
+static void is_shared(Warp *warp, const Instruction *in, Lanes lanes) {
+    Row scratch;
+    const uint64_t *addresses = source_row(warp, in, 0, scratch);
+    FOR_EACH_LANE(lane, lanes) {
+        uint64_t rank = (addresses[lane] - SHARED_WINDOW) >> RANK_SHIFT;
+        dest_row(warp, in, 0)[lane] =
+            in->flags & FLAG_CLUSTER ? rank < warp->grid->cluster_size : rank == warp->block->rank;
+    }
+}
+
 /* Constants have global addresses, so only their variables tell them apart. */
 static void is_constant(Warp *warp, const Instruction *in, Lanes lanes) {
     Row scratch;
@@ -143,6 +153,7 @@ const Form ptx_memory_forms[] = {
     {"cvta", SPACES "|const", T(U64), 0, "Tt", to_generic, 0},
     {"cvta", SPACES "|const to", T(U64), 0, "Tt", from_generic, 0},
     {"cvta", SPACES "|const to?", T(U32), 0, "Tt", NULL, 0},
+    {"isspacep", SHARED_SPACE, 0, 0, "Pn", is_shared, 0},
     {"isspacep", SPACES, 0, 0, "Pn", is_in_space, 0},
     {"isspacep", "const", 0, 0, "Pn", is_constant, 0},
     {"membar", "cta|gl|sys", 0, 0, "", fence, 0},

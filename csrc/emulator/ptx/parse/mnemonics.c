@@ -7,12 +7,13 @@ static const Form *const FORM_TABLES[] = {
     ptx_integer_forms, ptx_bit_forms,    ptx_float_forms,   ptx_compare_forms,
     ptx_convert_forms, ptx_memory_forms, ptx_atomic_forms,  ptx_collective_forms,
     ptx_barrier_forms, ptx_matrix_forms, ptx_control_forms, ptx_mbarrier_forms,
+    ptx_cluster_forms,
 };
 
 /* Valid PTX that the engine does not run. It refuses a kernel, not the whole module. */
 static const char OUT_OF_SCOPE_OPCODES[] =
     "tex tld4 txq suld sust sured suq istypep mma wmma wgmma tcgen05 cp tensormap multimem "
-    "mapa getctarank clusterlaunchcontrol setmaxnreg vadd vsub vabsdiff vmin vmax vshl "
+    "clusterlaunchcontrol setmaxnreg vadd vsub vabsdiff vmin vmax vshl "
     "vshr vmad vset vadd2 vsub2 vavrg2 vmin2 vmax2 vset2 vadd4 vsub4 vavrg4 "
     "vmin4 vmax4 vset4";
 static const char OUT_OF_SCOPE_MODIFIERS[] =
@@ -91,6 +92,7 @@ typedef struct {
 } Decoded;
 
 static void apply_meaning(Instruction *in, Name modifier) {
+    if (name_is(modifier, "shared::cluster")) in->flags |= FLAG_CLUSTER;
     for (size_t i = 0; i < COUNT_OF(MEANINGS); i++) {
         if (!name_in(modifier, MEANINGS[i].words)) continue;
         unsigned value = MEANINGS[i].value;

@@ -17,7 +17,9 @@ static PtxRange global_range(Grid *grid, uint64_t address) {
     for (unsigned i = 0; i < known; i++)
         if (holds(grid->ranges[i], address, 1)) return grid->ranges[i];
     PtxRange range;
-    if (address >= PTX_GLOBAL_LIMIT || !grid->launch->resolve(grid->launch->context, address, &range))
+    if (grid->launch.cooperative && address - WORKSPACE_ADDRESS < sizeof grid->workspace)
+        return (PtxRange){WORKSPACE_ADDRESS, sizeof grid->workspace, &grid->workspace};
+    if (address >= PTX_GLOBAL_LIMIT || !grid->launch.resolve(grid->launch.context, address, &range))
         return (PtxRange){0};
     return grid->ranges[grid->range_count++ % RANGE_CACHE_SIZE] = range;
 }
@@ -36,10 +38,36 @@ static Space space_of(Space named, uint64_t address, uint64_t *window) {
     return space == SPACE_PARAM && address - *window >= STACK_START ? SPACE_LOCAL : space;
 }
 
-static PtxRange range_in(Warp *warp, unsigned lane, Space space, uint64_t address, uint64_t window) {
+/* Another block's memory is there only while that block runs, and only for shared::cluster and
+ * generic addresses. */
+static PtxRange shared_range(Warp *warp, const Instruction *in, unsigned lane, uint64_t address,
+                             uint64_t window) {
+    const Block *block = warp->block;
+    unsigned rank = (address - window) >> RANK_SHIFT;
+    if (rank != block->rank && rank < warp->grid->cluster_size &&
+        (in->space == SPACE_GENERIC || in->flags & FLAG_CLUSTER)) {
+        block = block->cluster->blocks[rank];
+        if (!block->begun || !block->live_warps)
+            ptx_fault(warp, in, lane, PTX_RUN_ABSENT_BLOCK,
+                      "an access to the shared memory of the cluster's block %u, which has %s", rank,
+                      block->begun ? "exited" : "not started");
+    }
+    return (PtxRange){window + shared_base(block), warp->grid->shared_bytes, block->shared};
+}
+
+const Block *ptx_block_holding(const Warp *warp, const uint8_t *place) {
+    for (unsigned rank = 0; rank < warp->grid->cluster_size; rank++) {
+        const Block *block = warp->block->cluster->blocks[rank];
+        if ((uintptr_t)place - (uintptr_t)block->shared < warp->grid->shared_bytes) return block;
+    }
+    return NULL;
+}
+
+static PtxRange range_in(Warp *warp, const Instruction *in, unsigned lane, Space space,
+                         uint64_t address, uint64_t window) {
     Grid *grid = warp->grid;
     switch (space) {
-    case SPACE_SHARED: return (PtxRange){window, grid->shared_bytes, warp->block->shared};
+    case SPACE_SHARED: return shared_range(warp, in, lane, address, window);
     case SPACE_PARAM: return (PtxRange){window, grid->kernel->param_bytes, grid->params};
     case SPACE_LOCAL:
         if (!warp->stacks) return (PtxRange){0};
@@ -62,7 +90,7 @@ static uint8_t *locate_lane(Warp *warp, const Instruction *in, unsigned lane, ui
                             unsigned size, Access access, PtxRange *common) {
     uint64_t window;
     Space space = space_of(in->space, address, &window);
-    PtxRange range = range_in(warp, lane, space, address, window);
+    PtxRange range = range_in(warp, in, lane, space, address, window);
     PtxRunStatus status = judge(space, range, address, size, access);
     if (status != PTX_RUN_OK)
         ptx_fault(warp, in, lane, status, "%s %u-byte %s of %s address 0x%" PRIx64,

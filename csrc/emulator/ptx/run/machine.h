@@ -73,7 +73,7 @@ typedef struct {
 } Path;
 
 struct Warp {
-    struct Grid *grid;
+    struct PtxRun *grid;
     struct Block *block;
     unsigned index;
 
@@ -89,6 +89,7 @@ struct Warp {
     bool polled;               /* this loop iteration looked for another thread's write */
     unsigned spins;            /* such iterations in this turn, since the last yield */
     unsigned long_turns;       /* those that used all their fuel */
+    bool awaits_primary;       /* it has run griddepcontrol.wait */
     uint64_t wake_time;        /* of nanosleep, or 0 */
 
     Row *rows;
@@ -109,17 +110,35 @@ typedef struct {
 typedef struct Block {
     uint32_t id[3];
     uint64_t serial;
+    struct Cluster *cluster;
+    unsigned rank;       /* in the cluster */
     uint32_t live_warps; /* a bit for each */
+    bool begun;          /* it has had a turn */
+    bool triggered;      /* it has run griddepcontrol.launch_dependents, or exited */
+    bool paused;         /* there, so that the dependent grid sees none of its later work */
+    /* Warps at the cluster's barrier: those that arrived in this phase, those that wait for its
+     * end, and those that have yet to wait for one that has ended. */
+    uint32_t arrived, blocked, passed;
     Barrier barriers[BARRIER_COUNT];
     uint8_t *shared;
-    struct Block *next;
     Warp warps[];
 } Block;
 
-typedef struct Grid {
+/* Blocks that start together. A launch without clusters has one block in each. */
+typedef struct Cluster {
+    uint32_t id[3];
+    uint64_t serial;
+    unsigned live_blocks;
+    Block *blocks[PTX_MAX_CLUSTER_BLOCKS];
+    struct Cluster *next;
+} Cluster;
+
+typedef struct PtxRun {
     const PtxModule *module;
     const PtxKernel *kernel;
-    const PtxLaunch *launch;
+    PtxLaunch launch; /* with ones for a cluster that was not given */
+    bool explicit_cluster;
+    unsigned cluster_size;
     unsigned thread_count, warp_count; /* of a block */
     uint8_t *params;
     uint64_t shared_bytes;
@@ -127,9 +146,14 @@ typedef struct Grid {
     PtxRange ranges[RANGE_CACHE_SIZE];
     unsigned range_count;
 
-    Block *blocks;
-    uint64_t started;
+    Cluster *clusters;                         /* the resident ones */
+    uint64_t cluster_count, started, finished; /* in clusters */
+    uint64_t triggered;                        /* in blocks */
+    PtxOverlap overlap;
     bool polled; /* a path yielded in this round */
+    _Alignas(16) struct {
+        uint32_t size, barrier;
+    } workspace; /* as cooperative_groups/details/driver_abi.h lays it out */
 
     char *text; /* of the printf in progress */
     size_t text_length, text_capacity;
@@ -147,12 +171,22 @@ _Noreturn void ptx_fault(Warp *warp, const Instruction *in, unsigned lane, PtxRu
 void *ptx_resize(Grid *grid, void *memory, size_t size);
 uint64_t ptx_now(void); /* in nanoseconds */
 
+/* residents.c */
+void ptx_add_cluster(Grid *grid);
+void ptx_start_next_cluster(Grid *grid, Cluster *cluster); /* in place of a finished one */
+void ptx_free_clusters(Grid *grid);
+
+/* schedule.c */
+void ptx_run_clusters(Grid *grid);
+void ptx_trigger(Grid *grid, Block *block);
+
 /* warp.c */
 void ptx_start_warp(Warp *warp, Lanes lanes);
 void ptx_run_warp(Warp *warp); /* for one turn */
 Path ptx_split_off(Warp *warp, Lanes lanes);
 void ptx_add_path(Warp *warp, Path path);
 void ptx_yield(Warp *warp);
+void ptx_end_turn(Warp *warp);
 void ptx_spend_fuel(Warp *warp);
 void ptx_enter_frame(Warp *warp, const Instruction *in, Path *path, const Function *function);
 void ptx_reserve_stack(Warp *warp, const Instruction *in, unsigned lane, uint64_t top);
@@ -175,8 +209,14 @@ void ptx_locate(Warp *warp, const Instruction *in, const uint64_t *addresses, La
 uint8_t *ptx_locate_coalesced(Warp *warp, const Instruction *in, const uint64_t *addresses,
                               unsigned size, Access access);
 
-/* ops/barriers.c: releases the barriers that waited only for warps that have now exited. */
+/* The block of the warp's cluster whose shared memory holds a located byte, or NULL. */
+const Block *ptx_block_holding(const Warp *warp, const uint8_t *place);
+
+/* ops/barriers.c and ops/cluster.c: these release what waited only for warps that have exited. */
 void ptx_recount_barriers(Block *block);
+void ptx_recount_cluster_barrier(const Grid *grid, Cluster *cluster);
+
+static inline uint64_t shared_base(const Block *block) { return (uint64_t)block->rank << RANK_SHIFT; }
 
 static inline uint8_t *stack_at(const Warp *warp, unsigned lane, uint64_t address) {
     return warp->stacks + lane * warp->stack_capacity + (address - STACK_START);

@@ -8,7 +8,10 @@ WIDE_VECTORS static const uint64_t *compute(const Warp *warp, const Operand *ope
     case OPERAND_ABSENT:
     case OPERAND_IMMEDIATE: break;
     case OPERAND_GLOBAL: value += warp->grid->module->variables.items[operand->index].address; break;
-    case OPERAND_SHARED: value += warp->grid->shared_offsets[operand->index]; break;
+    case OPERAND_SHARED:
+        value += shared_base(warp->block) + warp->grid->shared_offsets[operand->index];
+        break;
+    case OPERAND_VECTOR: return warp->frame[operand->index];
     case OPERAND_FRAME: value += warp->running.stack_base; break;
     case OPERAND_NEGATED: value = 1; /* modulo 2, that is the complement */
         __attribute__((fallthrough));

@@ -1,9 +1,10 @@
-/* Special registers. A launch without clusters has one block in each. */
+/* Special registers. */
 #include "ptx/run/machine.h"
 
 typedef enum {
     ZERO, ONE, TID, NTID, CTAID, NCTAID, LANEID, WARPID, NWARPID, SMID, NSMID, LANEMASK, TIME,
-    DYNAMIC_SHARED, TOTAL_SHARED,
+    DYNAMIC_SHARED, TOTAL_SHARED, WORKSPACE,
+    CLUSTERID, NCLUSTERID, CLUSTER_CTAID, CLUSTER_NCTAID, RANK, CLUSTER_SIZE, EXPLICIT_CLUSTER,
 } Quantity;
 
 /* The argument of each is its position among the names. */
@@ -15,8 +16,14 @@ static const struct {
     {"%ntid.x %ntid.y %ntid.z", NTID},
     {"%ctaid.x %ctaid.y %ctaid.z", CTAID},
     {"%nctaid.x %nctaid.y %nctaid.z", NCTAID},
-    {"%clusterid.x %clusterid.y %clusterid.z", CTAID},
-    {"%nclusterid.x %nclusterid.y %nclusterid.z", NCTAID},
+    {"%clusterid.x %clusterid.y %clusterid.z", CLUSTERID},
+    {"%nclusterid.x %nclusterid.y %nclusterid.z", NCLUSTERID},
+    {"%cluster_ctaid.x %cluster_ctaid.y %cluster_ctaid.z", CLUSTER_CTAID},
+    {"%cluster_nctaid.x %cluster_nctaid.y %cluster_nctaid.z", CLUSTER_NCTAID},
+    {"%cluster_ctarank", RANK},
+    {"%cluster_nctarank", CLUSTER_SIZE},
+    {"%is_explicit_cluster", EXPLICIT_CLUSTER},
+    {"%envreg2 %envreg1", WORKSPACE}, /* its address's low half, and its high half */
     {"%laneid", LANEID},
     {"%warpid", WARPID},
     {"%nwarpid", NWARPID},
@@ -26,9 +33,8 @@ static const struct {
     {"%clock_hi %globaltimer_hi %clock %clock64 %globaltimer %globaltimer_lo", TIME},
     {"%dynamic_smem_size", DYNAMIC_SHARED},
     {"%total_smem_size %aggr_smem_size", TOTAL_SHARED},
-    {"%gridid %cluster_nctarank %cluster_nctaid.x %cluster_nctaid.y %cluster_nctaid.z", ONE},
-    {"%cluster_ctarank %cluster_ctaid.x %cluster_ctaid.y %cluster_ctaid.z %is_explicit_cluster "
-     "%envreg0 %envreg1 %envreg2 %envreg3 %envreg4 %envreg5 %envreg6 %envreg7 %pm0 %pm1 %pm2 %pm3 "
+    {"%gridid", ONE},
+    {"%envreg0 %envreg3 %envreg4 %envreg5 %envreg6 %envreg7 %pm0 %pm1 %pm2 %pm3 "
      "%pm4 %pm5 %pm6 %pm7 %current_graph_exec %reserved_smem_offset_begin "
      "%reserved_smem_offset_end %reserved_smem_offset_cap %reserved_smem_offset_0 "
      "%reserved_smem_offset_1",
@@ -55,13 +61,21 @@ static unsigned sm_id(const PtxLaunch *launch, unsigned index) {
 }
 
 static uint64_t uniform_value(const Warp *warp, Quantity quantity, unsigned which) {
-    const PtxLaunch *launch = warp->grid->launch;
-    unsigned sm_count = launch->sm_count ? launch->sm_count : 1;
+    const PtxLaunch *launch = &warp->grid->launch;
+    unsigned sm_count = launch->sm_count;
     switch (quantity) {
     case ONE: return 1;
     case NTID: return launch->block[which];
     case CTAID: return warp->block->id[which];
     case NCTAID: return launch->grid[which];
+    case CLUSTERID: return warp->block->cluster->id[which];
+    case NCLUSTERID: return launch->grid[which] / launch->cluster[which];
+    case CLUSTER_CTAID: return warp->block->id[which] % launch->cluster[which];
+    case CLUSTER_NCTAID: return launch->cluster[which];
+    case RANK: return warp->block->rank;
+    case CLUSTER_SIZE: return warp->grid->cluster_size;
+    case EXPLICIT_CLUSTER: return warp->grid->explicit_cluster;
+    case WORKSPACE: return launch->cooperative ? (uint32_t)(WORKSPACE_ADDRESS >> 32 * which) : 0;
     case WARPID: return warp->index;
     case NWARPID: return 64;
     case SMID: return sm_id(launch, warp->block->serial % sm_count);

@@ -39,6 +39,8 @@ void ptx_yield(Warp *warp) {
     warp->running.yielded = warp->grid->polled = true;
 }
 
+void ptx_end_turn(Warp *warp) { warp->fuel = warp->stop_rank = 0; }
+
 /* Called at each backward branch and call, since only those can go on for ever. */
 void ptx_spend_fuel(Warp *warp) {
     warp->spins += warp->polled;
@@ -90,6 +92,7 @@ void ptx_start_warp(Warp *warp, Lanes lanes) {
     warp->live = lanes;
     warp->waiting = warp->carry = 0;
     warp->wake_time = 0;
+    warp->awaits_primary = false;
     warp->running = (Path){.lanes = lanes, .stack_base = STACK_START};
     ptx_enter_frame(warp, &kernel->module->code.items[kernel->entry_pc], &warp->running, kernel);
     warp->paths[0] = warp->running;
