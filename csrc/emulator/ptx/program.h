@@ -59,6 +59,18 @@ typedef struct {
     uint64_t value;
 } Operand;
 
+static inline unsigned element_size(const Operand *operand) { return (operand->bits + 7u) / 8; }
+
+static inline unsigned element_count(const Operand *operand) {
+    return operand->kind == OPERAND_VECTOR ? operand->value : 1;
+}
+
+/* Of an argument, a result or a formal. */
+static inline unsigned operand_size(const Operand *operand) {
+    if (operand->kind == OPERAND_FRAME) return operand->index;
+    return element_size(operand) * element_count(operand);
+}
+
 typedef enum { ROUND_NEAREST, ROUND_ZERO, ROUND_DOWN, ROUND_UP, ROUND_AWAY } Rounding;
 
 /* A comparison is the set of relations for which it holds. */
@@ -200,5 +212,6 @@ extern const Form ptx_integer_forms[], ptx_bit_forms[], ptx_float_forms[], ptx_c
 Handler ptx_branch, ptx_return, ptx_do_nothing;
 Handler *ptx_find_builtin(const char *name);
 bool ptx_find_special(Name name, uint32_t *index);
+bool ptx_find_special_element(Name vector, unsigned element, uint32_t *index);
 
 #endif

@@ -33,7 +33,7 @@ static void give_result(const Call *call, uint32_t value) {
     const Warp *warp = call->warp;
     const Operand *result = &call->in->operands[0];
     if (!call->in->dest_count) return;
-    if (result->kind == OPERAND_REGISTER) warp->frame[result->index][call->lane] = value;
+    if (result->kind != OPERAND_FRAME) warp->frame[result->index][call->lane] = value;
     else if (result->index >= sizeof value)
         memcpy(stack_at(warp, call->lane, warp->running.stack_base + result->value), &value,
                sizeof value);

@@ -32,26 +32,30 @@ static void branch_indexed(Warp *warp, const Instruction *in, Lanes lanes) {
     }
 }
 
-static unsigned operand_size(const Operand *operand) {
-    return operand->kind == OPERAND_FRAME ? operand->index : (operand->bits + 7u) / 8;
-}
+enum { MAX_REGISTER_BYTES = 4 * sizeof(uint64_t) }; /* of a vector */
 
-/* Copies an argument or a result from the frame of one path to that of another. */
+/* Copies an argument or a result from the frame of one path to that of another. It goes as bytes,
+ * since a vector may be passed for a scalar of its size. */
 static void pass(Warp *warp, const Path *to_path, const Operand *to, const Path *from_path,
                  const Operand *from) {
     Row scratch;
-    const uint64_t *values = from->kind == OPERAND_FRAME ? NULL : read_operand(warp, from, scratch);
+    const Row *rows = from->kind == OPERAND_FRAME ? NULL : (const Row *)read_operand(warp, from, scratch);
     unsigned size = operand_size(to) < operand_size(from) ? operand_size(to) : operand_size(from);
     if (!size) return;
     FOR_EACH_LANE(lane, to_path->lanes) {
-        uint64_t value = 0;
-        const void *source = values ? (const void *)&values[lane]
-                                    : stack_at(warp, lane, from_path->stack_base + from->value);
+        uint8_t bytes[MAX_REGISTER_BYTES] = {0};
+        const uint8_t *source = rows ? bytes : stack_at(warp, lane, from_path->stack_base + from->value);
+        for (unsigned i = 0; rows && i < element_count(from); i++)
+            memcpy(bytes + i * element_size(from), &rows[i][lane], element_size(from));
         if (to->kind == OPERAND_FRAME) {
             memmove(stack_at(warp, lane, to_path->stack_base + to->value), source, size);
-        } else {
-            memcpy(&value, source, size);
-            warp->rows[to_path->first_row + to->index][lane] = value & low_bits(to->bits);
+            continue;
+        }
+        if (!rows) memcpy(bytes, source, size);
+        for (unsigned i = 0; i < element_count(to); i++) {
+            uint64_t value = 0;
+            memcpy(&value, bytes + i * element_size(to), element_size(to));
+            warp->rows[to_path->first_row + to->index + i][lane] = value & low_bits(to->bits);
         }
     }
 }

@@ -148,6 +148,7 @@ const Form ptx_memory_forms[] = {
     {"ld", LOAD " v2|v4|v8?", MEMORY_TYPES, 0, "Vah", load, 0},
     {"ld", LOAD, T(B128), 0, "Vah", load, 70},
     {"ldu", "global? v2|v4?", MEMORY_TYPES, 0, "Va", load, 0},
+    {"ldu", "global?", T(B128), 0, "Va", load, 70},
     {"st", STORE " v2|v4|v8?", MEMORY_TYPES, 0, "avh", store, 0},
     {"st", STORE, T(B128), 0, "avh", store, 70},
     {"cvta", SPACES "|const", T(U64), 0, "Tt", to_generic, 0},

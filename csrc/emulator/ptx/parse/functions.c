@@ -89,8 +89,6 @@ static void parse_formals(Parser *p, PtxKernel *kernel) {
         bool is_register = !kernel && ptx_accept_directive(p, "reg");
         if (!is_register && !ptx_accept_directive(p, "param")) ptx_syntax_error(p);
         Declaration declared = ptx_parse_declaration(p);
-        if (is_register && (declared.vector > 1 || declared.type == B128))
-            ptx_refuse_function(p, p->function, declared.name, p->lexer.token.line);
         if (kernel) add_kernel_parameter(p, kernel, &declared);
         else APPEND(&p->failure, p->operands, ptx_declare_in_function(p, &declared, is_register));
     } while (ptx_accept(p, ","));
@@ -104,8 +102,13 @@ static uint32_t parse_extents(Parser *p, uint32_t extents[3]) {
         extents[i] = i == 0 || ptx_accept(p, ",") ? ptx_parse_count(p, MAX_THREADS_HINT) : 1;
         product *= extents[i];
     }
-    if (!product) REJECT(p, "An extent cannot be zero");
     return product < MAX_THREADS_HINT ? product : MAX_THREADS_HINT;
+}
+
+static uint32_t parse_block_extents(Parser *p, uint32_t extents[3]) {
+    uint32_t threads = parse_extents(p, extents);
+    if (!threads) REJECT(p, "An extent cannot be zero");
+    return threads;
 }
 
 /* The most registers that the compiler would use, given the launch bounds. 0 means no bound. */
@@ -134,9 +137,9 @@ static void parse_directives(Parser *p, PtxKernel *kernel) {
     while (at_kind(p, TOKEN_DIRECTIVE)) {
         if (ptx_skip_annotation(p) || ptx_accept_directive(p, "noreturn")) continue;
         if (ptx_accept_directive(p, "maxntid")) {
-            kernel->max_threads = parse_extents(p, extents);
+            kernel->max_threads = parse_block_extents(p, extents);
         } else if (ptx_accept_directive(p, "reqntid")) {
-            parse_extents(p, kernel->required_block);
+            parse_block_extents(p, kernel->required_block);
         } else if (ptx_accept_directive(p, "maxnreg")) {
             max_registers = ptx_parse_count(p, UINT32_MAX);
         } else if (ptx_accept_directive(p, "minnctapersm")) {

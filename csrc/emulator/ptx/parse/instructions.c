@@ -13,6 +13,19 @@ static const Operand SINK = {OPERAND_REGISTER, 64, ROW_SINK, 0};
 
 static void add_operand(Parser *p, Operand operand) { APPEND(&p->failure, p->operands, operand); }
 
+/* For operands that ptxas takes and the engine does not. It costs the function, not the module. */
+static _Noreturn void abandon(Parser *p, Name what) {
+    ptx_refuse_function(p, p->function, what, p->lexer.token.line);
+    ptx_skip_past(p, ";");
+    longjmp(p->abandon, 1);
+}
+
+static void check_not_indexed(Parser *p) {
+    const Symbol *symbol = at_kind(p, TOKEN_WORD) ? ptx_lookup(p, p->lexer.token.text) : NULL;
+    if (symbol && symbol->kind == SYMBOL_VARIABLE && token_is(ptx_peek_second(p), "["))
+        abandon(p, name_of("array[index]"));
+}
+
 static Type bit_type(unsigned bits) {
     return bits == 8 ? B8 : bits == 16 ? B16 : bits == 32 ? B32 : B64;
 }
@@ -44,10 +57,13 @@ static Operand parse_name(Parser *p, Wanted wanted, Space *space) {
         operand = register_operand(p, symbol, element_named(p, symbol, suffix), wanted);
     } else if (symbol ? suffix.length > 0 : !ptx_find_special(word, &operand.index)) {
         REJECT(p, "Unknown symbol '%.*s'", SHOW(word));
+    } else if (symbol && symbol->kind == SYMBOL_OPAQUE) {
+        abandon(p, word);
     } else if (wanted.is_dest) {
         REJECT(p, "'%.*s' cannot be a destination", SHOW(word));
     } else {
         if (symbol) {
+            check_not_indexed(p);
             operand = ptx_address_of(p, symbol);
             *space = symbol->space;
         }
@@ -96,8 +112,15 @@ static const Symbol *whole_vector(Parser *p) {
 
 static void parse_vector(Parser *p, Wanted wanted, unsigned count) {
     const Symbol *symbol = whole_vector(p);
+    uint32_t special;
     if (count == 1) {
         parse_scalar(p, wanted);
+    } else if (count == 4 && !wanted.is_dest && ptx_find_special_element(p->lexer.token.text, 0, &special)) {
+        for (unsigned i = 0; i < count; i++) {
+            ptx_find_special_element(p->lexer.token.text, i, &special);
+            add_operand(p, (Operand){OPERAND_SPECIAL, bits_of(wanted.type), special, 0});
+        }
+        ptx_next(p);
     } else if (symbol && symbol->vector == count) {
         for (unsigned i = 0; i < count; i++) add_operand(p, register_operand(p, symbol, i, wanted));
         ptx_next(p);
@@ -135,8 +158,10 @@ static void parse_parts(Parser *p, Wanted wanted) {
 
 static void parse_address(Parser *p, Space accessed) {
     Space space = SPACE_GENERIC;
+    if (!at_symbol(p, "[")) check_not_indexed(p);
     ptx_expect(p, "[");
     Operand address = parse_value(p, (Wanted){0}, &space);
+    if (address.bits == 16) abandon(p, name_of("[16-bit address]"));
     if (address.bits < 32 || address.bits > 64) REJECT(p, "An address needs 32 or 64 bits");
     /* A function's parameters are on the stack, whichever way they are reached. */
     if (address.kind == OPERAND_FRAME && accessed != SPACE_PARAM) space = SPACE_LOCAL;
@@ -145,6 +170,7 @@ static void parse_address(Parser *p, Space accessed) {
         REJECT(p, "The variable is not in the state space that the instruction names");
     add_operand(p, address);
     ptx_expect(p, "]");
+    if (ptx_accept_directive(p, "unified")) abandon(p, name_of(".unified"));
 }
 
 static void parse_targets(Parser *p) {
@@ -164,11 +190,25 @@ static void parse_call_list(Parser *p, bool is_dest) {
         if (symbol && symbol->space == SPACE_PARAM && symbol->address.kind == OPERAND_FRAME) {
             add_operand(p, symbol->address);
             ptx_next(p);
+        } else if (whole_vector(p)) {
+            add_operand(p, whole_register(symbol));
+            ptx_next(p);
         } else {
             parse_scalar(p, (Wanted){.is_dest = is_dest});
         }
     } while (ptx_accept(p, ","));
     ptx_expect(p, ")");
+}
+
+static bool vectors_fit(const Parser *p, const Function *function) {
+    for (unsigned i = 0; i < function->formal_count; i++) {
+        const Operand *formal = &function->formals[i];
+        const Operand *actual = &p->operands.items[i + (i >= function->result_count)];
+        if ((formal->kind == OPERAND_VECTOR || actual->kind == OPERAND_VECTOR) &&
+            operand_size(formal) != operand_size(actual))
+            return false;
+    }
+    return true;
 }
 
 /* The operands become: results, the function's address, arguments. */
@@ -194,8 +234,13 @@ static void parse_call(Parser *p, Instruction *in) {
     }
     if (direct) {
         const Function *function = p->module->functions.items[callee->index];
+        /* A last parameter that is an array without a size may be left out. */
+        size_t next = p->operands.count - 1;
+        if (next + 1 == function->formal_count && function->formals[next].kind == OPERAND_FRAME &&
+            !function->formals[next].index)
+            add_operand(p, (Operand){.kind = OPERAND_ABSENT});
         if (function->is_kernel || function->result_count != in->dest_count ||
-            function->formal_count != p->operands.count - 1)
+            function->formal_count != p->operands.count - 1 || !vectors_fit(p, function))
             REJECT(p, "The call does not match the declaration of '%s'", function->name);
     } else {
         ptx_expect(p, ",");
@@ -229,6 +274,7 @@ static void parse_operand(Parser *p, Instruction *in, char letter) {
     case 'r': wanted = (Wanted){wanted.is_dest ? in->type : in->source_type, wanted.is_dest, true};
         break;
     case 'v':
+        if (in->source_type == B128 && count_parts(p) == 4) abandon(p, name_of(".b128 in four parts"));
         wanted.may_be_wider = true;
         count = in->vector;
         break;
@@ -284,6 +330,11 @@ void ptx_parse_branch_targets(Parser *p, Name name) {
     Symbol *list = ptx_declare(p, name, SYMBOL_TARGETS);
     list->index = p->module->code.count;
     do {
+        if (token_is(ptx_peek_second(p), "<")) {
+            ptx_refuse_function(p, p->function, name_of("label<count>"), branch.line);
+            ptx_skip_past(p, ">");
+            continue;
+        }
         branch.operands = parse_label(p);
         ptx_emit(p, branch);
         list->size++;
@@ -308,7 +359,7 @@ static Name join_mnemonic(Parser *p) {
     }
 }
 
-void ptx_parse_instruction(Parser *p) {
+static void parse_guarded_instruction(Parser *p) {
     Operand guard = SINK;
     bool negated = false;
     if (ptx_accept(p, "@")) {
@@ -340,4 +391,8 @@ void ptx_parse_instruction(Parser *p) {
     }
     ptx_expect(p, ";");
     ptx_emit(p, in);
+}
+
+void ptx_parse_instruction(Parser *p) {
+    if (!setjmp(p->abandon)) parse_guarded_instruction(p);
 }

@@ -17,7 +17,7 @@ static const char OUT_OF_SCOPE_OPCODES[] =
     "vshr vmad vset vadd2 vsub2 vavrg2 vmin2 vmax2 vset2 vadd4 vsub4 vavrg4 "
     "vmin4 vmax4 vset4";
 static const char OUT_OF_SCOPE_MODIFIERS[] =
-    "async bulk tensormap tensormap::generic rs oob e2m1x2 e2m3x2 e3m2x2 "
+    "async async::generic bulk tensormap tensormap::generic rs oob e2m1x2 e2m3x2 e3m2x2 "
     "ue8m0x2 e2m1x4 e2m3x4 e3m2x4 e4m3x4 e5m2x4 u4 s4 u2 s2 m16n8 m16n16 m8n16";
 
 /* What a modifier means, wherever a form allows it. Any other only chooses the form, or is a

@@ -28,7 +28,7 @@ typedef struct {
 
 typedef enum {
     SYMBOL_REGISTER,  /* `index` is its first row */
-    SYMBOL_REGISTERS, /* %r<size> */
+    SYMBOL_REGISTERS, /* %r<size>; without a type, variables, which are out of scope */
     SYMBOL_VARIABLE,  /* at `address` in `space` */
     SYMBOL_FUNCTION,  /* module function `index` */
     SYMBOL_LABEL,     /* at pc `index` */
@@ -98,6 +98,7 @@ typedef struct {
 
 typedef struct {
     Failure failure;
+    jmp_buf abandon; /* leaves an instruction whose operands are valid but out of scope */
     Lexer lexer;
     PtxModule *module;
     unsigned target_sm;
@@ -146,6 +147,12 @@ Constant ptx_parse_constant(Parser *p);
 uint64_t ptx_parse_count(Parser *p, uint64_t limit); /* one integer literal */
 uint64_t ptx_parse_offset(Parser *p);                /* "+ n" or "- n", if one follows */
 uint64_t ptx_constant_as(Parser *p, Constant constant, Type type);
+
+/* A register as a whole, as calls and formals have it. */
+static inline Operand whole_register(const Symbol *symbol) {
+    if (symbol->vector == 1) return (Operand){OPERAND_REGISTER, bits_of(symbol->type), symbol->index, 0};
+    return (Operand){OPERAND_VECTOR, bits_of(symbol->type), symbol->index, symbol->vector};
+}
 
 /* symbols.c */
 Scope ptx_open_scope(Parser *p);

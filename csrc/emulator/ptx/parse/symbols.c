@@ -79,8 +79,8 @@ Symbol *ptx_lookup(Parser *p, Name name) {
     symbol = ptx_map_get(&p->names, name, (uintptr_t)range);
     if (!symbol) {
         symbol = ptx_copy(&p->failure, &p->scratch, range, sizeof *range);
-        symbol->kind = SYMBOL_REGISTER;
-        symbol->index = ptx_new_rows(p, range->vector);
+        symbol->kind = range->type ? SYMBOL_REGISTER : SYMBOL_OPAQUE;
+        if (range->type) symbol->index = ptx_new_rows(p, range->vector);
         ptx_map_set(&p->failure, &p->names, name, (uintptr_t)range, symbol);
     }
     return symbol;

@@ -101,7 +101,7 @@ Operand ptx_declare_in_function(Parser *p, const Declaration *declared, bool is_
     if (!is_register) return declare_in_frame(p, declared, SPACE_PARAM);
     Symbol *symbol = declare_register(p, declared, SYMBOL_REGISTER);
     symbol->index = ptx_new_rows(p, symbol->vector);
-    return (Operand){OPERAND_REGISTER, bits_of(symbol->type), symbol->index, 0};
+    return whole_register(symbol);
 }
 
 static void store_initial(Parser *p, uint64_t offset, uint64_t value, unsigned size) {
@@ -207,13 +207,12 @@ static void define_variable(Parser *p, const Declaration *declared, Space space,
     }
 }
 
-static void define_registers(Parser *p, const Declaration *declared) {
-    if (ptx_accept(p, "<")) {
-        declare_register(p, declared, SYMBOL_REGISTERS)->size = ptx_parse_count(p, UINT32_MAX);
-        ptx_expect(p, ">");
-    } else {
-        ptx_declare_in_function(p, declared, true);
-    }
+static void define_range(Parser *p, const Declaration *declared, bool of_registers) {
+    Symbol *range = of_registers ? declare_register(p, declared, SYMBOL_REGISTERS)
+                                 : ptx_declare(p, declared->name, SYMBOL_REGISTERS);
+    ptx_expect(p, "<");
+    range->size = ptx_parse_count(p, UINT32_MAX);
+    ptx_expect(p, ">");
 }
 
 bool ptx_parse_variables(Parser *p, bool is_extern) {
@@ -226,7 +225,8 @@ bool ptx_parse_variables(Parser *p, bool is_extern) {
     Declaration specifiers = parse_specifiers(p, false);
     do {
         Declaration declared = parse_declarator(p, specifiers);
-        if (space == SPACE_GENERIC) define_registers(p, &declared);
+        if (at_symbol(p, "<")) define_range(p, &declared, space == SPACE_GENERIC);
+        else if (space == SPACE_GENERIC) ptx_declare_in_function(p, &declared, true);
         else define_variable(p, &declared, space, is_extern);
     } while (ptx_accept(p, ","));
     ptx_expect(p, ";");

@@ -7,19 +7,25 @@ typedef enum {
     CLUSTERID, NCLUSTERID, CLUSTER_CTAID, CLUSTER_NCTAID, RANK, CLUSTER_SIZE, EXPLICIT_CLUSTER,
 } Quantity;
 
-/* The argument of each is its position among the names. */
-static const struct {
+typedef struct {
     const char *names;
     Quantity quantity;
-} SPECIALS[] = {
-    {"%tid.x %tid.y %tid.z", TID},
-    {"%ntid.x %ntid.y %ntid.z", NTID},
-    {"%ctaid.x %ctaid.y %ctaid.z", CTAID},
-    {"%nctaid.x %nctaid.y %nctaid.z", NCTAID},
-    {"%clusterid.x %clusterid.y %clusterid.z", CLUSTERID},
-    {"%nclusterid.x %nclusterid.y %nclusterid.z", NCLUSTERID},
-    {"%cluster_ctaid.x %cluster_ctaid.y %cluster_ctaid.z", CLUSTER_CTAID},
-    {"%cluster_nctaid.x %cluster_nctaid.y %cluster_nctaid.z", CLUSTER_NCTAID},
+} Special;
+
+/* The argument of each is the element. The fourth is always zero. */
+static const Special VECTORS[] = {
+    {"%tid", TID},
+    {"%ntid", NTID},
+    {"%ctaid", CTAID},
+    {"%nctaid", NCTAID},
+    {"%clusterid", CLUSTERID},
+    {"%nclusterid", NCLUSTERID},
+    {"%cluster_ctaid", CLUSTER_CTAID},
+    {"%cluster_nctaid", CLUSTER_NCTAID},
+};
+
+/* The argument of each is its position among the names. */
+static const Special SCALARS[] = {
     {"%cluster_ctarank", RANK},
     {"%cluster_nctarank", CLUSTER_SIZE},
     {"%is_explicit_cluster", EXPLICIT_CLUSTER},
@@ -34,18 +40,33 @@ static const struct {
     {"%dynamic_smem_size", DYNAMIC_SHARED},
     {"%total_smem_size %aggr_smem_size", TOTAL_SHARED},
     {"%gridid", ONE},
-    {"%envreg0 %envreg3 %envreg4 %envreg5 %envreg6 %envreg7 %pm0 %pm1 %pm2 %pm3 "
-     "%pm4 %pm5 %pm6 %pm7 %current_graph_exec %reserved_smem_offset_begin "
+    {"%envreg0 %envreg3 %envreg4 %envreg5 %envreg6 %envreg7 %envreg8 %envreg9 %envreg10 %envreg11 "
+     "%envreg12 %envreg13 %envreg14 %envreg15 %envreg16 %envreg17 %envreg18 %envreg19 %envreg20 "
+     "%envreg21 %envreg22 %envreg23 %envreg24 %envreg25 %envreg26 %envreg27 %envreg28 %envreg29 "
+     "%envreg30 %envreg31 %pm0 %pm1 %pm2 %pm3 %pm4 %pm5 %pm6 %pm7 %pm0_64 %pm1_64 %pm2_64 %pm3_64 "
+     "%pm4_64 %pm5_64 %pm6_64 %pm7_64 %current_graph_exec %reserved_smem_offset_begin "
      "%reserved_smem_offset_end %reserved_smem_offset_cap %reserved_smem_offset_0 "
      "%reserved_smem_offset_1",
      ZERO},
 };
 
+bool ptx_find_special_element(Name vector, unsigned element, uint32_t *index) {
+    for (size_t i = 0; i < COUNT_OF(VECTORS); i++) {
+        if (!name_is(vector, VECTORS[i].names)) continue;
+        *index = element < 3 ? VECTORS[i].quantity << 8 | element : ZERO << 8;
+        return true;
+    }
+    return false;
+}
+
 bool ptx_find_special(Name name, uint32_t *index) {
-    for (size_t i = 0; i < COUNT_OF(SPECIALS); i++) {
-        int position = ptx_position(name, name_of(SPECIALS[i].names), ' ');
+    Name suffix = name, vector = ptx_split(&suffix, '.');
+    int element = ptx_position(suffix, name_of("x y z w r g b a"), ' ');
+    if (element >= 0) return ptx_find_special_element(vector, element % 4, index);
+    for (size_t i = 0; i < COUNT_OF(SCALARS); i++) {
+        int position = ptx_position(name, name_of(SCALARS[i].names), ' ');
         if (position < 0) continue;
-        *index = SPECIALS[i].quantity << 8 | position;
+        *index = SCALARS[i].quantity << 8 | position;
         return true;
     }
     return false;
