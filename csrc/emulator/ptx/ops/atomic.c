@@ -26,6 +26,7 @@ static bool replace(uint8_t *place, unsigned size, uint64_t *expected, uint64_t 
 static void atomic(Warp *warp, const Instruction *in, Lanes lanes) {
     uint8_t *places[WARP_SIZE];
     locate_vector(warp, in, lanes, ACCESS_ATOMIC, places);
+    flush_stores(warp->grid);
     unsigned size = bits_of(in->type) / 8;
     Row olds[8], scratch[2]; /* results wait here, since they may overwrite later sources */
     bool in_vain = false;
@@ -49,6 +50,7 @@ static void atomic(Warp *warp, const Instruction *in, Lanes lanes) {
 static void exchange_wide(Warp *warp, const Instruction *in, Lanes lanes) {
     uint8_t *places[WARP_SIZE];
     locate_vector(warp, in, lanes, ACCESS_ATOMIC, places);
+    flush_stores(warp->grid);
     Row scratch[4];
     const uint64_t *halves[4]; /* what is compared, if anything is, and then what is stored */
     unsigned stored = in->operation == OP_CAS ? 2 : 0;

@@ -75,10 +75,22 @@ static void load(Warp *warp, const Instruction *in, Lanes lanes) {
     if (in->flags & FLAG_STRONG) warp->polled = true;
 }
 
+static void note_global_stores(Warp *warp, const Instruction *in, Lanes lanes, uint8_t **places) {
+    if (in->flags & FLAG_STRONG) return flush_stores(warp->grid);
+    Row scratch;
+    const uint64_t *addresses = source_row(warp, in, 0, scratch);
+    unsigned size = bits_of(in->type) / 8;
+    FOR_EACH_LANE(lane, lanes)
+        for (unsigned i = 0; addresses[lane] < PTX_GLOBAL_LIMIT && i < in->vector; i++)
+            ptx_note_store(warp->grid, places[lane] + i * size, size);
+}
+
 static void store(Warp *warp, const Instruction *in, Lanes lanes) {
-    if (is_plain(in, lanes) && store_coalesced(warp, in)) return;
+    bool noted = warp->grid->overlap.has_dependent && in->space <= SPACE_GLOBAL;
+    if (!noted && is_plain(in, lanes) && store_coalesced(warp, in)) return;
     uint8_t *places[WARP_SIZE];
     locate_vector(warp, in, lanes, ACCESS_WRITE, places);
+    if (noted) note_global_stores(warp, in, lanes, places);
     unsigned size = bits_of(in->type) / 8;
     if (needs_lock(in)) ptx_lock_wide_accesses();
     for (unsigned i = 0, offset = 0; i < in->vector; i++, offset += size) {
@@ -128,6 +140,7 @@ static void is_constant(Warp *warp, const Instruction *in, Lanes lanes) {
 
 static void fence(Warp *warp, UNUSED const Instruction *in, UNUSED Lanes lanes) {
     __sync_synchronize();
+    flush_stores(warp->grid);
     warp->polled = true;
 }
 

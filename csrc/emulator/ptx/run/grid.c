@@ -94,7 +94,9 @@ PtxRunStatus ptx_run_advance(PtxRun *grid, PtxOverlap overlap) {
     fenv_t environment;
     fegetenv(&environment);
     fesetenv(FE_DFL_ENV);
+    ptx_hide_stores(grid, false);
     run_guarded(grid);
+    ptx_hide_stores(grid, overlap.has_dependent && ptx_run_has_triggered(grid));
     fesetenv(&environment);
     return grid->status;
 }
@@ -108,5 +110,6 @@ void ptx_run_free(PtxRun *grid) {
     free(grid->shared_offsets);
     free(grid->params);
     free(grid->text);
+    free(grid->unflushed);
     free(grid);
 }

@@ -133,6 +133,12 @@ typedef struct Cluster {
     struct Cluster *next;
 } Cluster;
 
+typedef struct {
+    uint8_t *place;
+    uint64_t other; /* the value that is not there now: the old one, or while hidden the new */
+    unsigned size;
+} Store;
+
 typedef struct PtxRun {
     const PtxModule *module;
     const PtxKernel *kernel;
@@ -150,6 +156,9 @@ typedef struct PtxRun {
     uint64_t cluster_count, started, finished; /* in clusters */
     uint64_t triggered;                        /* in blocks */
     PtxOverlap overlap;
+    Store *unflushed; /* only kept while it has a dependent */
+    unsigned unflushed_count;
+    bool stores_hidden;
     bool polled; /* a path yielded in this round */
     _Alignas(16) struct {
         uint32_t size, barrier;
@@ -179,6 +188,12 @@ void ptx_free_clusters(Grid *grid);
 /* schedule.c */
 void ptx_run_clusters(Grid *grid);
 void ptx_trigger(Grid *grid, Block *block);
+
+/* unflushed.c */
+void ptx_note_store(Grid *grid, uint8_t *place, unsigned size); /* before it is made */
+void ptx_hide_stores(Grid *grid, bool hidden);
+/* For whatever may publish earlier stores: a fence, an atomic or a strong store. */
+static inline void flush_stores(Grid *grid) { grid->unflushed_count = 0; }
 
 /* warp.c */
 void ptx_start_warp(Warp *warp, Lanes lanes);
