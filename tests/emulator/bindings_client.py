@@ -13,6 +13,7 @@ from gpuiso.testing import Emulator
 HAZARDS = (Path(__file__).parent / "hazards.ptx").read_bytes()
 ORDINARY = (Path(__file__).parents[1] / "kernels" / "ordinary.ptx").read_bytes()
 NON_BLOCKING = 1
+LAUNCH_ATTRIBUTES = {"cooperative": 2, "sync_policy": 3, "cluster": 4, "policy": 5, "dependent": 6}
 
 
 class DriverFailure(Exception):
@@ -34,10 +35,42 @@ def on_another_thread(function):
         return pool.submit(function).result()
 
 
-def call_test(test, parameters, start):
+def launch_config(grid=1, block=1, shared=0, stream=0, **attributes):
+    """Other keywords are named in LAUNCH_ATTRIBUTES."""
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = three(grid)
+    config.blockDimX, config.blockDimY, config.blockDimZ = three(block)
+    config.sharedMemBytes, config.hStream = shared, stream
+    config.attrs = [launch_attribute(*each) for each in attributes.items()]
+    config.numAttrs = len(attributes)
+    return config
+
+
+def launch_attribute(name, value):
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = driver.CUlaunchAttributeID(LAUNCH_ATTRIBUTES[name])
+    words = three(value) if name == "cluster" else (value,)
+    ctypes.memmove(attribute.value.getPtr(), np.uint32(words).tobytes(), 4 * len(words))
+    return attribute
+
+
+def three(extent):
+    return (extent, 1, 1) if isinstance(extent, int) else extent
+
+
+def packed(args):
+    """Give the address of a kernel's parameters, and what must live while it is in use."""
+    cells = np.uint64([int(arg) for arg in args])
+    pointers = np.uint64([cells.ctypes.data + 8 * i for i in range(len(args))])
+    return pointers.ctypes.data if args else 0, (cells, pointers)
+
+
+def call_test(test, parameters, start, ptx):
     client = Client()
     if start:
         client.start()
+    if ptx:
+        client.load(ptx)
     test(cuda=client, **parameters)
 
 
@@ -103,6 +136,12 @@ class Client:
             self.cuMemsetD32Async(address, value, 1, stream)
         return address
 
+    def words(self, count):
+        address = int(self.cuMemAlloc(4 * count))
+        with self.own_stream() as stream:
+            self.cuMemsetD32Async(address, 0, count, stream)
+        return address
+
     def read(self, address, count=1):
         """Read words as they are now, waiting for no other stream."""
         words = np.empty(count, np.uint32)
@@ -127,7 +166,52 @@ class Client:
     def launch(self, function, *args, stream=0, grid=(1, 1, 1), block=(1, 1, 1), shared=0):
         if isinstance(function, str):
             function = self.function(function)
-        cells = [ctypes.c_uint64(int(arg)) for arg in args]
-        pointers = (ctypes.c_void_p * len(cells))(*map(ctypes.addressof, cells))
-        parameters = ctypes.addressof(pointers) if args else 0
+        parameters, _kept = packed(args)
         self.cuLaunchKernel(function, *grid, *block, shared, stream, parameters, 0)
+
+    def launch_ex(self, function, *args, **config):
+        if isinstance(function, str):
+            function = self.function(function)
+        parameters, _kept = packed(args)
+        self.cuLaunchKernelEx(launch_config(**config), function, parameters, 0)
+
+    def load(self, ptx):
+        """Make this the module in which kernels are found by name."""
+        self.module = self.cuModuleLoadData(ptx if isinstance(ptx, bytes) else ptx.encode())
+
+    def empty_kernel(self, directives="", body="", target="sm_90"):
+        header = f".version 9.0\n.target {target}\n.address_size 64\n"
+        self.load(f"{header}.entry k() {directives} {{ {body} ret; }}")
+        return self.function("k")
+
+    def get(self, function, attribute):
+        return self.cuFuncGetAttribute(driver.CUfunction_attribute(attribute), function)
+
+    def set(self, function, attribute, value):
+        self.cuFuncSetAttribute(function, driver.CUfunction_attribute(attribute), value)
+
+    def green_stream(self, sm_count):
+        whole = self.cuDeviceGetDevResource(0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+        parts, _, _ = self.cuDevSmResourceSplitByCount(1, whole, 0, sm_count)
+        green = self.cuGreenCtxCreate(self.cuDevResourceGenerateDesc(parts, 1), 0, 1)
+        return self.cuGreenCtxStreamCreate(green, NON_BLOCKING, 0)
+
+    def capture(self, stream, enqueue):
+        """Give the executable graph of what `enqueue` does, and the nodes, newest first."""
+        self.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        enqueue()
+        graph = self.cuStreamEndCapture(stream)
+        nodes, count = self.cuGraphGetNodes(graph, 8)
+        return self.cuGraphInstantiate(graph, 0), nodes[:count]
+
+    def replay(self, executable, stream):
+        self.cuGraphLaunch(executable, stream)
+        self.cuStreamSynchronize(stream)
+
+    def update(self, executable, node, name, *args, grid=1, block=1):
+        params = driver.CUDA_KERNEL_NODE_PARAMS()
+        params.func = self.function(name)
+        params.kernelParams, _kept = packed(args)
+        params.gridDimX, params.gridDimY, params.gridDimZ = three(grid)
+        params.blockDimX, params.blockDimY, params.blockDimZ = three(block)
+        self.cuGraphExecKernelNodeSetParams(executable, node, params)

@@ -2,8 +2,12 @@
 cuda-bindings. The primary context is current and hazards.ptx is loaded, unless the test also uses
 the `unstarted` fixture. The `emulator` marker's keywords are the settings."""
 
+from pathlib import Path
+
 import pytest
 from support.peers import PeerProcess
+
+from gpuiso._images.nvrtc import compile_cuda
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +26,14 @@ def unstarted():
     pass
 
 
+@pytest.fixture(scope="session")
+def together():
+    """The PTX of together.cu, which `cuda` then has in place of hazards.ptx."""
+    source = Path(__file__).with_name("together.cu")
+    images, _ = compile_cuda(source, "rotate", (), compute_capability=(9, 0), driver_version=13000)
+    return images[0].data
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     if "cuda" not in pyfuncitem.funcargs:
@@ -31,5 +43,6 @@ def pytest_pyfunc_call(pyfuncitem):
     parameters = pyfuncitem.callspec.params if hasattr(pyfuncitem, "callspec") else {}
     start = "unstarted" not in pyfuncitem.funcargs
     settings = pyfuncitem.get_closest_marker("emulator").kwargs
-    pyfuncitem.funcargs["cuda"].run(call_test, pyfuncitem.obj, parameters, start, **settings)
+    ptx = pyfuncitem.funcargs.get("together")
+    pyfuncitem.funcargs["cuda"].run(call_test, pyfuncitem.obj, parameters, start, ptx, **settings)
     return True

@@ -19,12 +19,14 @@ enum { THREADS = 6, ROUNDS = 60, WORDS = 256, LAUNCHES = 12, COUNTED_LAUNCHES = 
     } while (0)
 #define CHECK(call) EXPECT((call) == CUDA_SUCCESS)
 
-static const char source[] = ".version 8.0\n.target sm_75\n.address_size 64\n"
+static const char source[] = ".version 8.0\n.target sm_90\n.address_size 64\n"
                              ".visible .entry increment(.param .u64 words) {\n"
                              "  .reg .b32 %r; .reg .b64 %base, %at;\n"
                              "  ld.param.u64 %base, [words];\n"
                              "  mov.u32 %r, %tid.x;\n"
                              "  mad.wide.u32 %at, %r, 4, %base;\n"
+                             "  griddepcontrol.launch_dependents;\n"
+                             "  griddepcontrol.wait;\n"
                              "  ld.global.u32 %r, [%at];\n"
                              "  add.u32 %r, %r, 1;\n"
                              "  st.global.u32 [%at], %r;\n"
@@ -36,6 +38,13 @@ static CUcontext primary;
 
 static CUresult launch(CUfunction function, CUdeviceptr words, CUstream stream) {
     return cuLaunchKernel(function, 1, 1, 1, WORDS, 1, 1, 0, stream, (void *[]){&words}, NULL);
+}
+
+/* Which of these overlap depends on how far the worker has got when each is queued. */
+static CUresult launch_dependent(CUfunction function, CUdeviceptr words, CUstream stream) {
+    CUlaunchAttribute dependent = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    CUlaunchConfig config = {1, 1, 1, WORDS, 1, 1, 0, stream, &dependent, 1};
+    return cuLaunchKernelEx(&config, function, (void *[]){&words}, NULL);
 }
 
 static CUmodule load(const char *name, CUfunction *function) {
@@ -88,7 +97,7 @@ static void compute(unsigned seed) {
     CHECK(cuEventRecord(event, NULL));
     CHECK(cuStreamWaitEvent(first, event, 0));
     for (int i = 0; i < LAUNCHES; i++)
-        CHECK(launch(increment, words, first));
+        CHECK((i % 5 ? launch_dependent : launch)(increment, words, first));
     CHECK(cuEventRecord(event, first));
     CHECK(cuStreamDestroy_v2(first));
     CHECK(cuStreamWaitEvent(second, event, 0));
@@ -133,6 +142,7 @@ static void *destroy_busy_contexts(void *unused) {
         CHECK(cuCtxCreate_v2(&context, 0, 0));
         load("forever", &forever);
         CHECK(launch(forever, 0, NULL));
+        CHECK(launch_dependent(forever, 0, NULL));
         CHECK(launch(forever, 0, CU_STREAM_PER_THREAD));
         sched_yield();
         CHECK(cuCtxDestroy_v2(context));
