@@ -228,3 +228,14 @@ def test_a_node_update_needs_a_live_kernel_node_of_that_graph(cuda):
     with fails(1):
         cuda.cuGraphExecKernelNodeSetParams(of_kernel, kernel, params)
     cuda.logged("graph node")
+
+
+def test_a_node_runs_on_the_sms_of_the_stream_that_captured_it(cuda):
+    whole, green = cuda.stream(), cuda.green_stream(8)
+    body = ".reg .b32 r; .reg .pred p; mov.u32 r, %smid; setp.ge.u32 p, r, 8; @p trap;"
+    confined = cuda.empty_kernel(body=body)
+    inside, _ = cuda.capture(green, lambda: cuda.launch_ex(confined, grid=20, stream=green))
+    outside, _ = cuda.capture(whole, lambda: cuda.launch_ex(confined, grid=20, stream=whole))
+    cuda.replay(inside, whole)
+    with fails(719):
+        cuda.replay(outside, green)

@@ -178,7 +178,8 @@ typedef enum {
 typedef struct {
     uint32_t cluster[3]; /* zeros if it names none */
     bool cooperative, dependent;
-    unsigned sm_count; /* of its stream's context */
+    unsigned sm_count; /* these two are its stream's, wherever a graph is later launched */
+    SmSet sms;
 } LaunchMode;
 
 /* An entry in a stream's queue, or a node of a graph. */

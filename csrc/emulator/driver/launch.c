@@ -67,7 +67,7 @@ static CUresult read_attribute(const CUlaunchAttribute *attribute, LaunchMode *m
 
 CUresult launch_mode(const CUlaunchConfig *config, const Stream *stream, LaunchMode *mode) {
     REQUIRE(config->attrs || config->numAttrs == 0, INVALID_VALUE);
-    *mode = (LaunchMode){.sm_count = stream->sm_count};
+    *mode = (LaunchMode){.sm_count = stream->sm_count, .sms = stream->sms};
     for (unsigned i = 0; i < config->numAttrs; i++)
         TRY(read_attribute(&config->attrs[i], mode));
     return CUDA_SUCCESS;

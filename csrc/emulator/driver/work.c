@@ -40,8 +40,6 @@ void op_release(Op *op) {
 
 typedef struct {
     Space space;
-    unsigned sm_count;
-    SmSet sms;
     Op *queued; /* the op in the stream: for a graph's node, the graph's launch */
     char *message;
 } Job;
@@ -163,10 +161,10 @@ static CUresult run_kernels(Job *job, const Op *op) {
     uint16_t sm_ids[MAX_SMS];
     unsigned listed = 0;
     for (unsigned sm = 0; sm < settings.sm_count; sm++)
-        if (sm_in(&job->sms, sm))
+        if (sm_in(&op->kernel.mode.sms, sm))
             sm_ids[listed++] = (uint16_t)sm;
     PtxLaunch launch = {
-        .sm_count = job->sm_count,
+        .sm_count = op->kernel.mode.sm_count,
         .sm_ids = listed ? sm_ids : NULL,
         .resolve = resolve_address,
         .print = print_text,
@@ -225,7 +223,7 @@ CUresult work_run(const Stream *stream, Op *op, char message[MESSAGE_SIZE]) {
     Op *dependent = op;
     for (unsigned left = count_dependents(op); left > 0; left--)
         (dependent = dependent->next)->ran_early = true;
-    return run(&(Job){stream->space, stream->sm_count, stream->sms, op, message}, op);
+    return run(&(Job){stream->space, op, message}, op);
 }
 
 /* ---- What unfinished work depends on ---- */
