@@ -66,7 +66,7 @@ wheel: $(VENV)/.group-wheel
 	$(BIN)/python scripts/check_wheel.py wheelhouse/*.whl
 
 check-install: wheel
-	scripts/check_install.sh $(BIN)/python wheelhouse/*.whl nvrtc nvrtc-cu12
+	scripts/check_install.sh $(BIN)/python wheelhouse/*.whl nvrtc nvrtc-cu12 nvcc
 	scripts/check_install.sh $(BIN)/python "git+file://$(CURDIR)"
 
 sanitize: sanitize-threads sanitize-memory

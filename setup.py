@@ -25,7 +25,10 @@ if sanitizers := os.environ.get("GPUISO_SANITIZE"):
 # Each file of the C core is linked once, into the module that wraps it.
 CORE_SOURCES = {"registry": ["registry"], "heap": ["heap", "placement", "blocks"]}
 # Cython's error paths make `cdef inline` functions look too large for the compiler to inline.
-HOT_FLAGS = {"launcher": ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]}
+HOT_FLAGS = {
+    name: ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
+    for name in ("launcher", "arguments", "numbers")
+}
 
 
 def files(folder: str, pattern: str) -> list[str]:

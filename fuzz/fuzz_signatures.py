@@ -6,7 +6,9 @@ import atheris
 from harness import KERNELS, fuzz
 
 with atheris.instrument_imports(include=["gpuiso"]):
-    from gpuiso._base.params import MAX_PARAM_BYTES, check_signature, parse_signature
+    from gpuiso._base.params import MAX_PARAM_BYTES
+    from gpuiso._base.signature import parse_signature
+    from gpuiso._images import names
     from gpuiso._images.image import read_image
     from gpuiso.errors import CompileError
 
@@ -30,12 +32,12 @@ def check_params(params):
         assert param.offset >= end, param
         end = param.offset + param.size
     assert end <= MAX_PARAM_BYTES
-    check_signature(parse_signature(params), params, "k")
+    parse_signature(params).check(params, "k")
 
 
 def signatures(data):
     try:
-        params = parse_signature(data[:256].decode("utf-8", "replace"))
+        params = parse_signature(data[:256].decode("utf-8", "replace")).params
     except ValueError as error:
         assert "signature" in str(error), error
     else:
@@ -47,7 +49,8 @@ def signatures(data):
     except ValueError as error:
         assert str(error).startswith("the image is"), error
     else:
-        for entry in image.entries.values():
+        for name, entry in image.entries.items():
+            assert names.describe(name, entry).params == entry.params
             check_params(entry.params or ())
         if image.kind == "ptx":
             assert image.data.isascii()

@@ -46,6 +46,7 @@ from gpuiso.errors import (
     OwnershipError,
     QuotaExceededError,
     StreamFullError,
+    TypeMismatchWarning,
     UnsupportedError,
     WorkerCrashedError,
 )
@@ -145,6 +146,7 @@ __all__ = [
     "Tenant",
     "TenantStats",
     "Timing",
+    "TypeMismatchWarning",
     "UnsupportedError",
     "WorkerCrashedError",
     "WorkloadKind",

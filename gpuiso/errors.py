@@ -1,4 +1,4 @@
-"""The exceptions that gpuiso raises. All of them survive pickling."""
+"""The exceptions and the warning that gpuiso raises. All of them survive pickling."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class CompileError(GpuIsoError):
 
 
 class LaunchConfigError(GpuIsoError):
-    """The grid, block or shared memory is beyond what the device or the kernel allows."""
+    """The grid, block, cluster or shared memory is beyond what the device or the kernel allows."""
 
 
 class QuotaExceededError(GpuIsoError, MemoryError):
@@ -74,3 +74,7 @@ class WorkerCrashedError(GpuIsoError):
     def __init__(self, message: str, signal: int | None = None) -> None:
         super().__init__(message)
         self.signal = signal
+
+
+class TypeMismatchWarning(UserWarning):
+    """An argument is not what the kernel's parameter means, so the result is probably wrong."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from gpuiso import _adopt
 from gpuiso._base.arrays import layout
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
     from gpuiso._base.files import Source
-    from gpuiso._images.image import Image
+    from gpuiso._images.contents import Image
     from gpuiso._native.tenant.state import TenantState
     from gpuiso._native.tenant.stream import Event, Stream
 
@@ -138,21 +138,57 @@ class Tenant(Allocator):
         return [read_image(image)]
 
     def compile(
-        self, cuda_source: Source, entry: str, *, options: Sequence[str] = ()
+        self,
+        cuda_source: Source,
+        entry: str,
+        *,
+        options: Sequence[str] = (),
+        compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
     ) -> KernelHandle:
-        """Compiles CUDA C++ with NVRTC, and loads `entry`, which may be a template instance."""
-        from gpuiso._images.nvrtc import compile_cuda  # Only those who compile pay for this import.
+        """Compiles CUDA C++, and loads `entry`: a C++ name, which may be a template's instance."""
+        from gpuiso._images.compiling import check_name
+
+        check_name(entry, "entry")
+        images = self._compile(cuda_source, [entry], options, compiler, typed_variables=False)
+        return self._load_and_register(images, entry, None)
+
+    def compile_module(
+        self,
+        source: Source,
+        *,
+        names: Sequence[str] = (),
+        options: Sequence[str] = (),
+        compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
+    ) -> Module:
+        """Compiles CUDA C++ once for all its kernels. `names` lists the template instances wanted.
+
+        NVRTC takes only device code. nvcc is slower, and also takes whole programs.
+        """
+        images = self._compile(source, names, options, compiler, typed_variables=True)
+        return load_module(self._state, images)
+
+    def _compile(
+        self,
+        source: Source,
+        names: Sequence[str],
+        options: Sequence[str],
+        compiler: str,
+        *,
+        typed_variables: bool,
+    ) -> list[Image]:
+        from gpuiso._images.compiling import compile_cuda  # Only those who compile pay for this.
 
         self._state.context.check_open()
         device = self._state.context.device
-        images, lowered_name = compile_cuda(
-            cuda_source,
-            entry,
+        return compile_cuda(
+            source,
+            names,
             options,
+            compiler,
+            typed_variables=typed_variables,
             compute_capability=device.compute_capability,
             driver_version=device.driver.version,
         )
-        return self._load_and_register(images, lowered_name, None)
 
     def _load_and_register(
         self, images: Sequence[Image], entry: str, signature: str | Sequence[object] | None

@@ -23,7 +23,9 @@ def expected_files() -> Iterator[str]:
         if path.suffix == ".pyx":
             yield stem + r"\.pyi"
             yield stem + r"\.cpython-[\w-]+\.so"
-        elif path.suffix in (".py", ".ptx"):
+        elif path.suffix in (".py", ".ptx") or (
+            "include" in path.parent.parts[-3:] and path.is_file()
+        ):
             yield stem + re.escape(path.suffix)
 
 

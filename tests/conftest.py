@@ -43,6 +43,14 @@ def pytest_collection_modifyitems(config, items):
         items.sort(key=lambda item: next(cases[item.function]))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUISO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("GPUISO_CACHE_SIZE", raising=False)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _shared_emulator_stays_clean():
     """For tests that say driver="emulator", or leave the choice to the environment."""

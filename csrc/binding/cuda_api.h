@@ -18,6 +18,7 @@ typedef int CUdevice_attribute;
 typedef int CUfunction_attribute;
 typedef int CUpointer_attribute;
 typedef int CUjit_option;
+typedef int CUlaunchAttributeID;
 typedef int CUstreamCaptureMode;
 typedef int CUstreamCaptureStatus;
 typedef int CUexecAffinityType;
@@ -55,6 +56,25 @@ typedef struct {
         unsigned char room_to_grow[48];
     };
 } CUdevResource;
+
+typedef struct {
+    CUlaunchAttributeID id;
+    union {
+        uint64_t room_to_grow[8];
+        int cooperative;
+        int programmaticStreamSerializationAllowed;
+        struct {
+            unsigned int x, y, z;
+        } clusterDim;
+    } value;
+} CUlaunchAttribute;
+
+typedef struct {
+    unsigned int gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    CUstream hStream;
+    CUlaunchAttribute *attrs;
+    unsigned int numAttrs;
+} CUlaunchConfig;
 
 /* cuGetProcAddress_v2, the one symbol taken from the library with dlsym. */
 typedef CUresult (*gi_get_proc_address)(const char *, void **, int, uint64_t,

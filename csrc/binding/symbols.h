@@ -75,6 +75,10 @@
     GI_SYMBOL(X, cuFuncLoad, 12040, CUfunction) \
     GI_SYMBOL(X, cuLaunchKernel, 4000, CUfunction, unsigned int, unsigned int, unsigned int, \
         unsigned int, unsigned int, unsigned int, unsigned int, CUstream, void **, void **) \
+    GI_SYMBOL(X, cuLaunchKernelEx, 11060, const CUlaunchConfig *, CUfunction, void **, void **) \
+    GI_SYMBOL(X, cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050, int *, CUfunction, int, \
+        size_t) \
+    GI_SYMBOL(X, cuOccupancyMaxActiveClusters, 11070, int *, CUfunction, const CUlaunchConfig *) \
     GI_SYMBOL(X, cuDeviceGetDevResource, 12040, CUdevice, CUdevResource *, CUdevResourceType) \
     GI_SYMBOL(X, cuDevSmResourceSplitByCount, 12040, CUdevResource *, unsigned int *, \
         const CUdevResource *, CUdevResource *, unsigned int, unsigned int) \

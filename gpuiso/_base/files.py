@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
 import os
-import re
 from typing import TypeAlias
 
 from gpuiso._base.sizes import format_size
@@ -16,9 +14,7 @@ MAX_IMAGE_BYTES = 256 << 20
 
 _CHUNK_BYTES = 1 << 20
 _LONGEST_PATH = 4096
-_FILE_NAME = r"(?i)[^\n;{}]*\.(?:ptx|cubin|fatbin|cu|cuh|cpp|txt|bin)"
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_SUFFIXES = (".ptx", ".cubin", ".fatbin", ".cu", ".cuh", ".cpp", ".txt", ".bin")
 
 
 def refusal(reason: str) -> CompileError:
@@ -48,30 +44,6 @@ def read_source(source: Source, what: str) -> bytes:
     return data
 
 
-def to_utf8(data: bytes) -> bytes:
-    """Undo what editors do to text: wide encodings, marks, line ends and trailing padding.
-
-    Bytes in a legacy encoding pass through. They can only be in comments and strings.
-    """
-    for encoding in _WIDE_ENCODINGS:
-        # Code starts with a byte-order mark or with ASCII, which shows the width as well.
-        start = data[:8].decode(encoding, "replace")
-        if re.match(r"\ufeff|[\t-\r -~]{2}", start):
-            data = data.decode(encoding, "replace").encode()
-            break
-    data = data.replace(codecs.BOM_UTF8, b"").replace(b"\r\r\n", b"\n")
-    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    data = data.replace("\xa0".encode(), b" ")  # Text pasted from a web page.
-    return data.rstrip(b"\0\x1a \t\n") + b"\n"
-
-
-def refuse_nul(text: bytes, what: str) -> None:
-    """Raise if a compiler would take part of `text` for all of it."""
-    if (position := text.find(b"\0")) >= 0:
-        line = text.count(b"\n", 0, position) + 1
-        raise refusal(f"{what} has a NUL byte in line {line}, with more text after it")
-
-
 def _read_file(path: os.PathLike[str] | os.PathLike[bytes], what: str) -> bytes:
     with open(path, "rb") as file:
         _check_size(os.fstat(file.fileno()).st_size, what)
@@ -94,7 +66,8 @@ def _refuse_file_name(data: bytes, what: str) -> None:
     if len(data) > _LONGEST_PATH or b"\0" in data:
         return
     name = os.fsdecode(data).strip()
-    if re.fullmatch(_FILE_NAME, name) or ("\n" not in name and os.path.isfile(name)):
+    looks_like_one = name.lower().endswith(_SUFFIXES) and not set(name) & set(";{}")
+    if "\n" not in name and (looks_like_one or os.path.isfile(name)):
         raise ValueError(
             f"{what} is the file name {name!r}, but a string is taken as the code itself; "
             f"pass pathlib.Path({name!r}) to read the file"

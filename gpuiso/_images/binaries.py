@@ -28,6 +28,7 @@ _SHT_CUDA_INFO = 0x70000000
 _SHF_ALLOC = 2
 _SHN_XINDEX = 0xFFFF
 _STT_FUNC = 2
+_STT_VARIABLES = (1, 13)  # The second is that of relocatable code.
 _STO_CUDA_ENTRY = 0x10
 # Null, NOBITS, and the global, local, shared and reserved shared memory of relocatable code.
 _SECTIONS_WITHOUT_BYTES = (0, 8, 0x70000007, 0x70000009, 0x7000000A, 0x70000015)
@@ -78,8 +79,8 @@ class _Region:
         return refusal(f"the {self.kind} is damaged: {how}")
 
 
-def read_cubin(data: bytes) -> tuple[dict[str, Entry], int]:
-    """Check a cubin, and give its kernels, and the size of its code, constants and variables."""
+def read_cubin(data: bytes) -> tuple[dict[str, Entry], list[str], int]:
+    """Check a cubin, and give its kernels, its variables, and the size of all that is loaded."""
     cubin = _Region(data, "cubin")
     sections, section_names = _read_sections(cubin)
     symbols = next((section for section in sections if section.type == _SHT_SYMTAB), None)
@@ -96,22 +97,26 @@ def read_cubin(data: bytes) -> tuple[dict[str, Entry], int]:
         section.info: _read_attributes(cubin.read(section.offset, section.size, "kernel info"))
         for section in attributes
     }
-    entries = {}
+    entries, variables = {}, []
     for start, info, other, code_section in _SYMBOL.iter_unpack(table):
         if start >= len(names):
             raise cubin.damaged("a symbol's name is outside the string table")
-        if info & 0xF == _STT_FUNC and other & _STO_CUDA_ENTRY and code_section:
-            name = names[start : names.index(0, start)]
+        is_kernel = info & 0xF == _STT_FUNC and other & _STO_CUDA_ENTRY
+        if code_section and (is_kernel or info & 0xF in _STT_VARIABLES):
+            name = names[start : names.index(0, start)].decode(errors="replace")
             if (unread := unread - len(name)) < 0:
-                raise cubin.damaged("its kernels' names overlap")
-            entries[name.decode(errors="replace")] = by_code_section.get(code_section, Entry())
+                raise cubin.damaged("its symbols' names overlap")
+            if is_kernel:
+                entries[name] = by_code_section.get(code_section, Entry())
+            else:
+                variables.append(name)
     footprint = sum(
         section.size
         for section in sections
         if section.flags & _SHF_ALLOC
         and not section_names.startswith(_SECTIONS_NOT_LOADED, section.name)
     )
-    return entries, footprint
+    return entries, variables, footprint
 
 
 def fatbin_members(data: bytes) -> Iterator[tuple[str | None, bytes]]:

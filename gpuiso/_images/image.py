@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
-from gpuiso._base.files import Source, read_source, refusal, refuse_nul, to_utf8
+from gpuiso._base.files import Source, read_source, refusal
 from gpuiso._base.params import Entry
 from gpuiso._images.binaries import ELF_MAGIC, FATBIN_MAGIC, fatbin_members, read_cubin
+from gpuiso._images.contents import Image
+from gpuiso._images.text import decode, refuse_nul
 from gpuiso._ptx import signatures
-from gpuiso._ptx.footprint import footprint
+from gpuiso._ptx.footprint import footprint, variable_names
 
 _CUDA_SOURCE = r"\b__(?:global|device|constant)__\b|#[ \t]*include\b"
-_NON_ASCII_TO_MARK = bytes(range(128)) + b"?" * 128
-
-
-class Image(NamedTuple):
-    """Code for the driver, and what could be read from it."""
-
-    data: bytes  # Exactly what goes to the driver.
-    kind: str  # "ptx", "cubin" or "fatbin".
-    size: int  # In bytes, as the user gave it.
-    entries: dict[str, Entry]
-    complete: bool  # Whether `entries` is known to list every kernel, and `footprint` to cover all.
-    footprint: int  # The device memory that its code and variables take.
 
 
 def read_image(image: Source) -> Image:
@@ -35,8 +24,8 @@ def read_image(image: Source) -> Image:
         raise refusal("the image is empty")
     start = data[: len(ELF_MAGIC)]  # Fewer bytes, where even the magic is cut short.
     if ELF_MAGIC.startswith(start):
-        entries, needed = read_cubin(data)
-        return Image(data, "cubin", len(data), entries, True, needed)
+        entries, variables, needed = read_cubin(data)
+        return Image(data, "cubin", len(data), entries, True, needed, dict.fromkeys(variables), {})
     if FATBIN_MAGIC.startswith(start):
         return _read_fatbin(data)
     return _read_ptx(data)
@@ -44,7 +33,7 @@ def read_image(image: Source) -> Image:
 
 def _read_ptx(data: bytes) -> Image:
     text = _to_ascii(data)
-    code = signatures.strip_comments(text.decode())
+    code = signatures.strip_comments(text)
     if not signatures.has_version(code):
         if re.search(_CUDA_SOURCE, code):
             raise ValueError(
@@ -58,31 +47,39 @@ def _read_ptx(data: bytes) -> Image:
             f"fatbin; it starts with {data[:32]!r}"
         )
     refuse_nul(text, "the PTX")
-    return Image(
-        text + b"\0", "ptx", len(data), signatures.read_entries(code), True, footprint(code)
-    )
+    entries, variables, needed = _read_code(code)
+    ptx = text.encode() + b"\0"
+    return Image(ptx, "ptx", len(data), entries, True, needed, dict.fromkeys(variables), {})
 
 
-def _to_ascii(ptx: bytes) -> bytes:
+def _read_code(code: str) -> tuple[dict[str, Entry], list[str], int]:
+    return signatures.read_entries(code), variable_names(code), footprint(code)
+
+
+def _to_ascii(ptx: bytes) -> str:
     """The driver's compiler refuses any other character, even in a comment."""
-    return to_utf8(ptx).translate(_NON_ASCII_TO_MARK)
+    text = decode(ptx).replace("\xa0", " ").replace("\ufeff", "")
+    return text.encode("ascii", "replace").decode()
 
 
 def _read_fatbin(data: bytes) -> Image:
     entries: dict[str, Entry] = {}
+    variables: list[str] = []
     complete, largest = True, 0  # The driver loads only one member.
     for kind, member in fatbin_members(data):
         if kind == "cubin":
-            found, needed = read_cubin(member)
+            found, named, needed = read_cubin(member)
         elif kind == "ptx":
-            code = signatures.strip_comments(_to_ascii(member).decode())
-            found, needed = signatures.read_entries(code), footprint(code)
+            found, named, needed = _read_code(signatures.strip_comments(_to_ascii(member)))
         else:
-            found, needed, complete = {}, len(member), False
+            found, named, needed, complete = {}, [], len(member), False
+        variables += named
         largest = max(largest, needed)
         for name, entry in found.items():
             entries[name] = _common_ground(entries[name], entry) if name in entries else entry
-    return Image(data, "fatbin", len(data), entries, complete, largest)
+    return Image(
+        data, "fatbin", len(data), entries, complete, largest, dict.fromkeys(variables), {}
+    )
 
 
 def _common_ground(first: Entry, second: Entry) -> Entry:
@@ -92,4 +89,6 @@ def _common_ground(first: Entry, second: Entry) -> Entry:
         second.params if first.params is None else first.params,
         first.required_block if first.required_block == second.required_block else None,
         max(limits[0], limits[1]) if limits[0] and limits[1] else None,
+        first.syncs_grid or second.syncs_grid,
+        first.awaits_previous_grid or second.awaits_previous_grid,
     )

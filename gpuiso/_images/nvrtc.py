@@ -1,128 +1,117 @@
-"""Compiles CUDA C++ with NVRTC, through NVIDIA's optional Python bindings."""
+"""Runs NVRTC, through NVIDIA's optional Python bindings."""
 
 from __future__ import annotations
 
 import functools
 import importlib
 import os
-import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any
 
-from gpuiso._base.files import Source, read_source, refusal, refuse_nul, to_utf8
-from gpuiso._images.binaries import ELF_MAGIC, FATBIN_MAGIC
-from gpuiso._images.image import Image, read_image
-from gpuiso._ptx import signatures
-from gpuiso.errors import CompileError, UnsupportedError
+from gpuiso._base.files import refusal
+from gpuiso._images.cache import Inputs, stamp
+from gpuiso._images.compiler import FailedError, Job, Output
+from gpuiso._images.options import NVCC_ONLY, values_of
+from gpuiso._images.sources import encode
+from gpuiso.errors import UnsupportedError
 
-_ARCH_OPTIONS = (b"-arch", b"--gpu-architecture")
-_UNKNOWN_ENTRY = r'__nv_name_map\(\d+\): error: identifier "[^"]*" is undefined'
-
-
-class _Output(NamedTuple):
-    ptx: bytes
-    cubin: bytes
-    entry: str
+_OWN_HEADERS = os.path.join(os.path.dirname(__file__), "include")
+_PRELUDE = os.path.join(_OWN_HEADERS, "gpuiso_prelude.h")
 
 
 def nvrtc_version() -> tuple[int, int] | None:
     """Give NVRTC's version, or None if it is not installed."""
     try:
-        return _version(_load_nvrtc())
+        return load_nvrtc().version
     except UnsupportedError:
         return None
 
 
-def compile_cuda(
-    source: Source,
-    entry: str,
-    options: Iterable[str],
-    *,
-    compute_capability: tuple[int, int],
-    driver_version: int,
-) -> tuple[list[Image], str]:
-    """Give images for the driver to try in order, and the name that `entry` has in them."""
-    if not isinstance(entry, str):
-        raise TypeError(f"entry must be a str, not {type(entry).__name__}")
-    if not entry.strip() or not entry.isprintable():
-        raise ValueError(f"entry must name a kernel, such as 'scale<float, 3>', not {entry!r}")
-    flags = _encode_options(options)
-    code = _read_code(source)
-    # NVRTC looks for included files beside the program's name, and shows the name in its log.
-    name = os.fsencode(source) if isinstance(source, os.PathLike) else b"source.cu"
-
-    nvrtc = _load_nvrtc()
-    compiler, driver = _version(nvrtc), (driver_version // 1000, driver_version % 1000 // 10)
-    if not any(flag.startswith(_ARCH_OPTIONS) for flag in flags):
-        flags.append(_arch_option(nvrtc, compute_capability, want_cubin=compiler > driver))
-    flags += _header_options()
+def load_nvrtc() -> Nvrtc:
+    """Give NVRTC, or say how to install it."""
     try:
-        output = _compile(nvrtc, code, name, entry, flags, lower=not entry.startswith("_Z"))
-    except CompileError as error:
-        if not re.match(_UNKNOWN_ENTRY, _first_error(error.log)):
-            raise
-        # Only the name is wrong. Looking it up in the module will list the kernels there are.
-        output = _compile(nvrtc, code, name, entry, flags, lower=False)
-    return _candidates(output, compiler, driver), output.entry
-
-
-def _candidates(output: _Output, compiler: tuple[int, int], driver: tuple[int, int]) -> list[Image]:
-    """Order what the compiler made by how likely the driver is to take it.
-
-    A driver refuses PTX of a later version than its own, but runs cubins from any compiler of its
-    major version. Failing that, PTX that uses nothing new is valid under the older version too.
-    """
-    if not output.ptx:
-        raise refusal("NVRTC made no PTX with these options; link-time code cannot be loaded")
-    ptx = read_image(output.ptx if compiler <= driver else _restamp(output.ptx, driver))
-    if not output.cubin:
-        return [ptx]
-    cubin = read_image(output.cubin)._replace(entries=ptx.entries, size=ptx.size)
-    return [cubin, ptx] if compiler[0] <= driver[0] else [ptx, cubin]
-
-
-def _restamp(ptx: bytes, driver: tuple[int, int]) -> bytes:
-    major, minor = driver
-    if major == 12 and minor >= 6:  # CUDA 12.6 brought no new version of PTX.
-        minor -= 1
-    return re.sub(rb"(?m)^\.version [0-9.]+", b".version %d.%d" % (major - 4, minor), ptx, count=1)
-
-
-def _encode_options(options: Iterable[str]) -> list[bytes]:
-    items = [None] if isinstance(options, str) or not isinstance(options, Iterable) else [*options]
-    flags = [os.fsencode(item) for item in items if isinstance(item, str)]
-    if len(flags) != len(items):
-        raise TypeError(f"options must be a list of strings such as ['-DN=4'], not {options!r}")
-    if any(b"\0" in flag for flag in flags):
-        raise ValueError("an option holds a NUL character")
-    return flags
-
-
-def _read_code(source: Source) -> bytes:
-    data = read_source(source, "the source")
-    code = to_utf8(data)
-    text = signatures.strip_comments(code.decode("latin-1")).lstrip()
-    if data.startswith((ELF_MAGIC, FATBIN_MAGIC)) or text.startswith(".version"):
-        raise ValueError(
-            "the source is already compiled (PTX, a cubin or a fatbin), not CUDA C++; "
-            "pass it to tenant.load_kernel(image, entry)"
-        )
-    if not text:
-        raise refusal("the source is empty")
-    refuse_nul(code, "the source")
-    return code
-
-
-def _load_nvrtc() -> Any:
-    try:
-        nvrtc = importlib.import_module("cuda.bindings.nvrtc")
-        nvrtc.nvrtcVersion()  # The first call finds the library, in a wheel or a toolkit.
+        return _open(importlib.import_module("cuda.bindings.nvrtc"))
     except (ImportError, OSError, RuntimeError) as error:
         raise UnsupportedError(
             "compiling CUDA C++ needs NVRTC. Install gpuiso with its nvrtc extra, gpuiso[nvrtc] "
             "(gpuiso[nvrtc-cu12] for a CUDA 12 driver), or load PTX that was compiled elsewhere"
         ) from error
-    return nvrtc
+
+
+@functools.cache
+def _open(bindings: Any) -> Nvrtc:
+    return Nvrtc(bindings)
+
+
+class Nvrtc:
+    """The NVRTC library of this process."""
+
+    name = "NVRTC"
+    for_old_devices = "install an older one, with gpuiso[nvrtc-cu12]"
+
+    def __init__(self, bindings: Any) -> None:
+        self._bindings = bindings
+        major, minor = _checked(bindings.nvrtcVersion())  # This finds the library, and loads it.
+        self.version: tuple[int, int] = (major, minor)
+        self.architectures: Collection[int] = _checked(bindings.nvrtcGetSupportedArchs())[0]
+        self.own_folders: Sequence[str] = [_OWN_HEADERS]
+        self.toolkit_folders: Sequence[str] = _toolkit_folders()
+        with open("/proc/self/maps", "rb") as maps:
+            loaded = {line.split(None, 5)[5].strip() for line in maps if b"/libnvrtc" in line}
+        # As they are now: an upgrade on disk does not change what this process has loaded.
+        files = [*map(os.fsdecode, loaded), *self.toolkit_folders]
+        self._stamps = {path: stamp(path) for path in files}
+
+    def run(self, job: Job, inputs: Inputs) -> Output:
+        """Compile, or raise FailedError."""
+        inputs.stamps.update(self._stamps)
+        left_out = {*NVCC_ONLY, "pre-include"}
+        flags = [option.text for option in job.options if option.name not in left_out]
+        flags += [f"-I{folder}" for folder in (*self.own_folders, *self.toolkit_folders)]
+        flags.append(f"-arch={job.architecture}")
+        first = [_PRELUDE] * job.prelude + values_of(job.options, "pre-include")
+        flags += [f"--pre-include={job.program.pre_include(name)}" for name in first]
+        headers = job.program.read_headers()
+        inputs.all_known &= not job.program.computed_includes
+        code = job.program.resolved if headers else job.program.as_written
+        # NVRTC looks for included files beside the program's name, and shows the name in its log.
+        (program,) = _checked(
+            self._bindings.nvrtcCreateProgram(
+                encode(code + job.epilogue),
+                os.fsencode(job.program.path),
+                len(headers),
+                [*map(encode, headers.values())],
+                [*map(os.fsencode, headers)],
+            )
+        )
+        try:
+            return self._compile(program, job, [*map(os.fsencode, flags)])
+        finally:
+            self._bindings.nvrtcDestroyProgram(program)
+
+    def _compile(self, program: Any, job: Job, flags: list[bytes]) -> Output:
+        nvrtc = self._bindings
+
+        def fetch(part: str) -> bytes:
+            (size,) = _checked(getattr(nvrtc, f"nvrtcGet{part}Size")(program))
+            buffer = bytearray(size)
+            if size:
+                _checked(getattr(nvrtc, f"nvrtcGet{part}")(program, buffer))
+            return bytes(buffer)
+
+        for expression in job.expressions:
+            _checked(nvrtc.nvrtcAddNameExpression(program, expression.encode()))
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        if status:
+            log = fetch("ProgramLog").rstrip(b"\0\n").decode(errors="replace")
+            raise FailedError(log or status.name)
+        lowered = {
+            expression: _checked(nvrtc.nvrtcGetLoweredName(program, expression.encode()))[
+                0
+            ].decode()
+            for expression in job.expressions
+        }
+        return Output(fetch("PTX").rstrip(b"\0"), fetch("CUBIN"), lowered)
 
 
 def _checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -131,64 +120,14 @@ def _checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
     return result[1:]
 
 
-def _version(nvrtc: Any) -> tuple[int, int]:
-    major, minor = _checked(nvrtc.nvrtcVersion())
-    return major, minor
-
-
-def _arch_option(nvrtc: Any, compute_capability: tuple[int, int], *, want_cubin: bool) -> bytes:
-    major, minor = compute_capability
-    device = major * 10 + minor
-    (supported,) = _checked(nvrtc.nvrtcGetSupportedArchs())
-    arch = max((arch for arch in supported if arch <= device), default=None)
-    if arch is None:
-        raise UnsupportedError(
-            f"NVRTC {_version(nvrtc)[0]} no longer compiles for compute capability "
-            f"{major}.{minor}; install an older one, with gpuiso[nvrtc-cu12]"
-        )
-    return b"-arch=%s_%d" % (b"sm" if want_cubin and arch == device else b"compute", arch)
-
-
-@functools.cache
-def _header_options() -> tuple[bytes, ...]:
-    """Point NVRTC at cuda_fp16.h and the C++ library, as far as they are installed."""
+def _toolkit_folders() -> list[str]:
+    """Find cuda_fp16.h and the C++ library, as far as they are installed."""
     try:
         find = importlib.import_module("cuda.pathfinder").find_nvidia_header_directory
     except (ImportError, AttributeError):  # Older bindings come without it.
-        return ()
+        return []
     runtime = find("cudart")
     folders = [runtime, find("cccl")]
     if runtime and not os.path.isdir(os.path.join(runtime, "crt")):
         folders.append(find("nvcc"))  # CUDA 12's wheels keep crt/, which mma.h needs, with nvcc.
-    return tuple(b"-I" + os.fsencode(folder) for folder in folders if folder)
-
-
-def _compile(
-    nvrtc: Any, code: bytes, name: bytes, entry: str, flags: list[bytes], *, lower: bool
-) -> _Output:
-    (program,) = _checked(nvrtc.nvrtcCreateProgram(code, name, 0, [], []))
-
-    def fetch(part: str) -> bytes:
-        (size,) = _checked(getattr(nvrtc, f"nvrtcGet{part}Size")(program))
-        buffer = bytearray(size)
-        if size:
-            _checked(getattr(nvrtc, f"nvrtcGet{part}")(program, buffer))
-        return bytes(buffer)
-
-    try:
-        if lower:
-            _checked(nvrtc.nvrtcAddNameExpression(program, entry.encode()))
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-        if status:
-            log = fetch("ProgramLog").rstrip(b"\0\n").decode(errors="replace") or status.name
-            raise CompileError(f"NVRTC could not compile {entry!r}: {_first_error(log)}", log)
-        if lower:
-            entry = _checked(nvrtc.nvrtcGetLoweredName(program, entry.encode()))[0].decode()
-        return _Output(fetch("PTX").rstrip(b"\0"), fetch("CUBIN"), entry)
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-
-
-def _first_error(log: str) -> str:
-    lines = log.splitlines()
-    return next((line for line in lines if re.search(r"\berror\b ?(#\S+)?:", line)), lines[0])
+    return [folder for folder in folders if folder]

@@ -1,4 +1,4 @@
-"""How much device memory a PTX module takes, read in linear time before the driver sees it."""
+"""A PTX module's variables and the memory that it takes, read in linear time."""
 
 from __future__ import annotations
 
@@ -18,6 +18,12 @@ _DECLARATION = r"""(?x) cvta (?: \s* \.to )? \s* \. (?:global|const)
       \s* \. [bfsu] (?P<bits>8|16|32|64|128) (?P<pair>x2)? \s*
       (?! [\w$%]+ \s* , \s* \[ ) (?P<variables> [\w$%] [^;]* )"""
 _EXTENT = r"[\[<]\s*(\w*)"
+_AS_COMPILERS_DECLARE = r"\n(?:\.visible |\.weak )?\.(?:global|const) [^\n;=\[]* ([\w$]+) ?[;=\[]"
+
+
+def variable_names(code: str) -> list[str]:
+    """List the variables that a compiler put in PTX."""
+    return re.findall(_AS_COMPILERS_DECLARE, code)
 
 
 def footprint(code: str) -> int:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import accumulate, chain, pairwise
 
 from gpuiso._base.files import refusal
@@ -53,12 +53,9 @@ def read_entries(code: str) -> dict[str, Entry]:
     """Give the kernels defined in `code`, which is ASCII PTX without comments."""
     _check_nesting(code)
     entries = {}
-    # Functions do not nest, so each runs up to the next: no need to trust the braces.
-    for function, following in pairwise(chain(re.finditer(_FUNCTION, code), [None])):
-        if function is None or function[1] != "entry":
-            continue
-        text = code[function.end() : following.start() if following else None]
-        header = re.match(_HEADER, text)
+    syncing, waiting = _grid_behaviour(code)
+    for kind, text in _functions(code):
+        header = re.match(_HEADER, text) if kind == "entry" else None
         if header is None:
             continue
         directives, brace, body = text[header.end() :].partition("{")
@@ -68,9 +65,54 @@ def read_entries(code: str) -> dict[str, Entry]:
         params = None if "(" in directives else _read_params(name, header[2] or "", body)
         limit = _block_directive("maxntid", directives)
         entries[name] = Entry(
-            params, _block_directive("reqntid", directives), math.prod(limit) if limit else None
+            params,
+            _block_directive("reqntid", directives),
+            math.prod(limit) if limit else None,
+            syncs_grid=name in syncing,
+            awaits_previous_grid=name in waiting,
         )
     return entries
+
+
+def _functions(code: str) -> Iterator[tuple[str, str]]:
+    # Functions do not nest, so each runs up to the next: no need to trust the braces.
+    for function, following in pairwise(chain(re.finditer(_FUNCTION, code), [None])):
+        if function:
+            yield function[1], code[function.end() : following.start() if following else None]
+
+
+class _CallGraph:
+    """Which functions name which others."""
+
+    def __init__(self, code: str) -> None:
+        self._bodies = {}
+        for _, text in _functions(code):
+            if header := re.match(rf"\s*(?:\([^()]*\)\s*)?({_NAME})(?![\w$])[^;{{]*\{{", text):
+                self._bodies[header[1]] = text[header.end() : text.rfind("}")]
+        self._callers = defaultdict(list)
+        for name, body in self._bodies.items():
+            for callee in self._bodies.keys() & re.findall(_NAME, body):
+                self._callers[callee].append(name)
+
+    def reaching(self, instruction: str) -> set[str]:
+        """Name the functions that have an instruction, or call one that has."""
+        waiting = [name for name, body in self._bodies.items() if re.search(instruction, body)]
+        reached = set()
+        while waiting:
+            if (name := waiting.pop()) not in reached:
+                reached.add(name)
+                waiting += self._callers[name]
+        return reached
+
+
+def _grid_behaviour(code: str) -> tuple[set[str], set[str]]:
+    """Name the functions that sync their grid, and those that wait for the previous one."""
+    if "%envreg" not in code and "griddepcontrol" not in code:
+        return set(), set()
+    reaching = _CallGraph(code).reaching
+    # grid.sync() finds the driver's barrier through %envreg, traps without one, and counts in it.
+    syncing = reaching(r"%envreg[12]\b") & reaching(r"\btrap\b") & reaching(r"\batom\.")
+    return syncing, reaching(r"\bgriddepcontrol\s*\.wait\b")
 
 
 def _check_nesting(code: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import gpuiso
 from gpuiso._base.options import reason_of
 from gpuiso._base.sizes import format_size
+from gpuiso._images.nvcc import find_nvcc
 from gpuiso._images.nvrtc import nvrtc_version
 from gpuiso._internal import find_driver
 
@@ -57,6 +58,7 @@ def _extras() -> dict[str, Any]:
     metrics = importlib.util.find_spec("prometheus_client")
     return {
         "compile": _feature(None if nvrtc_version() else "no NVRTC; install gpuiso[nvrtc]"),
+        "nvcc": _feature(None if find_nvcc() else "no nvcc; install gpuiso[nvcc]"),
         "prometheus": _feature(None if metrics else "no client; install gpuiso[prometheus]"),
     }
 

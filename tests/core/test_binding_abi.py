@@ -48,6 +48,12 @@ def test_types_and_layouts_match():
         ("CUexecAffinityParam", "param.smCount.val"),
         ("CUdevResource", "type"),
         ("CUdevResource", "sm.smCount"),
+        ("CUlaunchAttribute", "id"),
+        ("CUlaunchAttribute", "value.cooperative"),
+        ("CUlaunchAttribute", "value.programmaticStreamSerializationAllowed"),
+        *[("CUlaunchAttribute", f"value.clusterDim.{axis}") for axis in "xyz"],
+        *[("CUlaunchConfig", f"{part}Dim{axis}") for part in ("grid", "block") for axis in "XYZ"],
+        *[("CUlaunchConfig", each) for each in ("sharedMemBytes", "hStream", "attrs", "numAttrs")],
     ]:
         expressions += [f"offsetof({name}, {field})", f"sizeof((({name} *)0)->{field})"]
     assert len(types) > 20

@@ -4,8 +4,8 @@ import pytest
 from support.kernels import KERNELS
 
 from gpuiso._base.params import Entry, Param
+from gpuiso._images.compiling import compile_cuda
 from gpuiso._images.image import read_image
-from gpuiso._images.nvrtc import compile_cuda
 from gpuiso.errors import CompileError
 
 pytestmark = pytest.mark.no_gpu
@@ -47,10 +47,8 @@ def test_ordinary_kernels_have_their_c_signatures():
 )
 def test_types_are_read_from_nvrtc_for_every_generation(capability, options, first):
     source = KERNELS / "parameters.cu"
-    images, _ = compile_cuda(
-        source, "every_type", options, compute_capability=capability, driver_version=13000
-    )
-    params, _, max_threads = images[0].entries["every_type"]
+    images = compile_cuda(source, [], options, compute_capability=capability, driver_version=13000)
+    params, _, max_threads, *_ = images[0].entries["every_type"]
     assert kinds(params) == f"{first} float float int int bytes bytes bytes int int_or_pointer"
     assert [param.size for param in params] == [8, 4, 8, 1, 2, 2, 4, 16, 4, 8]
     assert [param.offset for param in params] == [0, 8, 16, 24, 26, 28, 32, 48, 64, 72]
@@ -71,7 +69,7 @@ def test_types_are_read_from_triton(tmp_path, monkeypatch):
     types = {"out": "*fp32", "f": "fp32", "d": "fp64", "h": "fp16", "b": "i1", "n": "i64"}
     target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
     compiled = triton.compile(triton.compiler.ASTSource(mixed, types), target=target)
-    params, block, _ = read_image(compiled.asm["ptx"]).entries["mixed"]
+    params, block, *_ = read_image(compiled.asm["ptx"]).entries["mixed"]
     assert kinds(params[:6]) == "pointer float float bytes int int_or_pointer"
     assert block == read_image(compiled.asm["cubin"]).entries["mixed"].required_block == (128, 1, 1)
 
@@ -147,7 +145,7 @@ def test_each_way_to_declare_a_parameter(declaration, kind, size, offset):
 
 def test_launch_bounds_are_read():
     assert entry("", directives=".reqntid 8, 4") == Entry((), (8, 4, 1), None)
-    assert entry("", directives='.pragma "x"; .maxntid 8,4,2 .minnctapersm 2')[1:] == (None, 64)
+    assert entry("", directives='.pragma "x"; .maxntid 8,4,2 .minnctapersm 2')[1:3] == (None, 64)
 
 
 def test_only_defined_entries_are_listed():

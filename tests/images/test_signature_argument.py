@@ -5,7 +5,8 @@ import ctypes
 import numpy as np
 import pytest
 
-from gpuiso._base.params import Param, check_signature, parse_signature
+from gpuiso._base.params import Param
+from gpuiso._base.signature import parse_signature
 
 pytestmark = pytest.mark.no_gpu
 
@@ -15,7 +16,7 @@ class Pair(ctypes.Structure):
 
 
 def test_a_string_gives_names_kinds_sizes_and_offsets():
-    assert parse_signature("(bool on, const float *__restrict__ x, int, double scale)") == (
+    assert parse_signature("(bool on, const float *__restrict__ x, int, double scale)").params == (
         Param("on", "int", 1, 0),
         Param("x", "pointer", 8, 8),
         Param("param_2", "int", 4, 16),
@@ -59,16 +60,17 @@ def test_a_string_gives_names_kinds_sizes_and_offsets():
     ids=str,
 )
 def test_each_way_to_write_a_type(item, kind, size, alignment):
-    assert parse_signature(["char", item])[1][1:] == (kind, size, alignment)
+    assert parse_signature(["char", item]).params[1][1:] == (kind, size, alignment)
 
 
 @pytest.mark.parametrize("signature", ["", "void", "()", []])
 def test_a_kernel_may_take_nothing(signature):
-    assert parse_signature(signature) == ()
+    assert parse_signature(signature).params == ()
 
 
 def test_commas_in_a_template_separate_nothing():
-    assert [param.kind for param in parse_signature("Tile<int, 3>*, int")] == ["pointer", "int"]
+    params = parse_signature("Tile<int, 3>*, int").params
+    assert [param.kind for param in params] == ["pointer", "int"]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,7 @@ FOUND = (
     ],
 )
 def test_a_signature_may_refine_the_kernel_but_not_contradict_it(wrong, cause):
-    check_signature(parse_signature("float*, float, int"), FOUND, "k")
-    check_signature(parse_signature("size_t, float, float"), FOUND, "k")
+    parse_signature("float*, float, int").check(FOUND, "k")
+    parse_signature("size_t, float, float").check(FOUND, "k")
     with pytest.raises(ValueError, match=cause):
-        check_signature(parse_signature(wrong), FOUND, "k")
+        parse_signature(wrong).check(FOUND, "k")

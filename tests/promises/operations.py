@@ -123,6 +123,10 @@ OPERATIONS = {
     "symbol": lambda s: s.module.symbol("calls"),
     "configure": lambda s: s.kernel.configure(1, 1, shared_bytes="64KiB"),
     "launch": lambda s: s.kernel.launch(s.x, grid=1, block=1, stream=s.side),
+    "cluster": lambda s: s.kernel.configure(2, 1, cluster=2, dependent=True)(
+        s.tenant.zeros(1, "u4")
+    ),
+    "cooperative": lambda s: s.kernel.configure(2, 1, cooperative=True).bind(s.x).repeat(2),
     "repeat": lambda s: s.bound.repeat(3),
     "stream": lambda s: s.tenant.create_stream(gpuiso.Priority.HIGH).close(),
     "events": lambda s: (s.side.wait(s.event), s.event.elapsed_ms(s.side.record())),

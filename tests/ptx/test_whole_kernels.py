@@ -9,7 +9,7 @@ from support.peers import ON_HARDWARE
 from support.toolchain import run_tool
 
 from gpuiso import Runtime
-from gpuiso._images.nvrtc import compile_cuda
+from gpuiso._images.compiling import compile_cuda
 
 EVERY_CASE = [(file, name) for file in CASES for name in CASES[file]]
 # The threads' order decides where these put their results, or what padding holds.
@@ -42,9 +42,9 @@ def skip_if_too_new(runtime, sm):
 )
 def test_nvrtc_output_runs(runtime, file, sm, options):
     skip_if_too_new(runtime, sm)
-    (image, *_), _ = compile_cuda(
+    image, *_ = compile_cuda(
         KERNELS / f"{file}.cu",
-        "_Zunused",
+        [],
         [f"-arch=compute_{sm}", "--device-int128", *options.split()],
         compute_capability=divmod(sm, 10),
         driver_version=runtime.info.driver_version,

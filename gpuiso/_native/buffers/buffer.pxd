@@ -1,6 +1,5 @@
 cimport cython
 
-from ..streams.stream_state cimport StreamState
 from ..tenant.allocation cimport Allocation
 from ..tenant.state cimport TenantState
 
@@ -14,4 +13,4 @@ cdef class Allocator:
     cdef TenantState tenant
 
 
-cdef Buffer borrow(TenantState tenant, StreamState origin, size_t address, size_t nbytes, owner)
+cdef Buffer variable(TenantState tenant, size_t address, size_t nbytes, module, cpp_type)

@@ -9,6 +9,7 @@ from ..host cimport core
 from ..host.core cimport gi_block, gi_gate_is_shut, gi_load, unlikely
 from ..host.interpreter cimport gi_forbid_new, gi_small_int, is_exact_tuple, tuple_items
 from ..memory.room cimport allocate_slowly
+from ..streams.stream_state cimport StreamState
 from ..tenant.allocation cimport refuse_allocation, unregister_dropped
 from ..tenant.stream cimport state_of_stream
 from ..tenant.submit cimport claimed
@@ -19,7 +20,7 @@ from .exports cimport check_shareable, hold_for_share, written_so_far
 
 import numpy as np
 
-from gpuiso._base import arrays, views
+from gpuiso._base import arrays, elements, views
 from gpuiso._base.dtypes import name_of
 from gpuiso._base.sizes import format_size, parse_size
 from gpuiso._native.buffers.uploads import host_array
@@ -33,6 +34,9 @@ cdef dict PLAIN_DTYPES = {
     for key in (item, item.type, item.name, item.str[1:])
 }
 cdef tuple PLAIN_DTYPE_KEYS = (type, str, np.dtype)
+
+cdef unsigned int WRITTEN = elements.WRITTEN
+cdef dict CANNOT_BE = {None: 0}  # by dtype, of those that have neither fields nor metadata
 
 
 cdef long long plain_size(PyObject* shape, long long size) noexcept:
@@ -77,10 +81,32 @@ cdef Buffer borrow(TenantState tenant, StreamState origin, size_t address, size_
     return buffer
 
 
-cdef Buffer shaped(Buffer buffer, tuple shape, dtype):
+cdef unsigned int cannot_be(dtype) except? 0:
+    bits = CANNOT_BE.get(dtype)
+    if bits is None:
+        bits = elements.cannot_be(dtype)
+        if dtype.kind in "biufc" or (dtype.isbuiltin and dtype.type is not np.void):
+            CANNOT_BE[dtype] = bits
+    return bits
+
+
+cdef Buffer shaped(Buffer buffer, tuple shape, dtype, Buffer like=None):
+    if like is not None and like.item_type is dtype:
+        buffer.unfit = like.unfit & ~WRITTEN
+    else:
+        buffer.unfit = cannot_be(dtype)
+    if buffer.read_only:
+        buffer.unfit |= WRITTEN
     buffer.dimensions = None if len(shape) == 1 else shape
     buffer.item_type = dtype
     return buffer
+
+
+cdef Buffer variable(TenantState tenant, size_t address, size_t nbytes, module, cpp_type):
+    """A buffer over a module's variable; raw bytes unless its type is one that numpy has."""
+    cdef Buffer buffer = borrow(tenant, tenant.home, address, nbytes, module)
+    layout = elements.variable_layout(cpp_type, nbytes)
+    return buffer if layout is None else shaped(buffer, layout[0], layout[1])
 
 
 def adopt_memory(
@@ -123,7 +149,7 @@ cdef Buffer view_of(Buffer buffer, size_t offset, size_t nbytes, tuple shape, dt
     view.slot, view.key = buffer.slot, buffer.key
     view.address, view.byte_count = buffer.address + offset, nbytes
     view.read_only = buffer.read_only
-    return shaped(view, shape, dtype)
+    return shaped(view, shape, dtype, buffer)
 
 
 @cython.final

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 
 from ..device cimport cuda
 from ..device.context cimport TenantContext
-from ..device.cuda cimport CUcontext, CUdeviceptr, CUpointer_attribute, CUresult, CUstream
+from ..device.cuda cimport CUcontext, CUpointer_attribute, CUresult, CUstream
 from ..streams.stream_state cimport new_stream_state
 from ..tenant.submit cimport claimed
 from .dlpack cimport make_capsule
@@ -94,18 +94,17 @@ cdef bint check_adoptable(TenantState tenant, uintptr_t address, size_t nbytes) 
     cdef CUcontext its_context = NULL
     cdef unsigned int memory_type = 0
     cdef int ordinal = -1
-    cdef CUdeviceptr start = 0
-    cdef CUpointer_attribute[4] attributes = [
+    cdef CUpointer_attribute[3] attributes = [
         cuda.CU_POINTER_ATTRIBUTE_CONTEXT, cuda.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-        cuda.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, cuda.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR]
-    cdef void* answers[4]
+        cuda.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL]
+    cdef void* answers[3]
     cdef CUresult status
-    answers[:] = [<void*>&its_context, <void*>&memory_type, <void*>&ordinal, <void*>&start]
+    answers[:] = [<void*>&its_context, <void*>&memory_type, <void*>&ordinal]
     with nogil:
-        status = context.api.cuPointerGetAttributes(4, attributes, answers, address)
+        status = context.api.cuPointerGetAttributes(3, attributes, answers, address)
     context.check(status, "cuPointerGetAttributes")
-    owner = tenant.heap.device_memory.segment_owners.get(start, context.owner)
-    if owner != context.owner:
+    owner = tenant.heap.device_memory.addresses.owner_of(address, context.owner_id)
+    if owner != context.owner_id:
         if is_shared_with(tenant, address, nbytes):
             return True
         raise context.foreign("this array's memory", owner)

@@ -27,6 +27,20 @@ cdef extern from "binding/cuda_api.h" nogil:
     ctypedef struct CUdevResource:
         unsigned int sm_count "sm.smCount"
 
+    ctypedef struct CUlaunchAttribute:
+        int id
+        int cooperative "value.cooperative"
+        int may_overlap "value.programmaticStreamSerializationAllowed"
+        unsigned int cluster_x "value.clusterDim.x"
+        unsigned int cluster_y "value.clusterDim.y"
+        unsigned int cluster_z "value.clusterDim.z"
+
+    ctypedef struct CUlaunchConfig:
+        unsigned int gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes
+        CUstream hStream
+        CUlaunchAttribute* attrs
+        unsigned int numAttrs
+
     enum:
         CUDA_SUCCESS
         CUDA_ERROR_INVALID_VALUE
@@ -64,6 +78,7 @@ cdef extern from "binding/cuda_api.h" nogil:
         CUDA_ERROR_MPS_CLIENT_TERMINATED
         CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
         CUDA_ERROR_EXTERNAL_DEVICE
+        CUDA_ERROR_INVALID_CLUSTER_SIZE
         CU_GET_PROC_ADDRESS_LEGACY_STREAM
         CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK
         CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X
@@ -77,7 +92,9 @@ cdef extern from "binding/cuda_api.h" nogil:
         CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+        CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
         CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH
         CU_DEVICE_ATTRIBUTE_MPS_ENABLED
         CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
         CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
@@ -85,12 +102,19 @@ cdef extern from "binding/cuda_api.h" nogil:
         CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
         CU_FUNC_ATTRIBUTE_NUM_REGS
         CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET
+        CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH
+        CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT
+        CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH
+        CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         CU_JIT_ERROR_LOG_BUFFER
         CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES
         CU_POINTER_ATTRIBUTE_CONTEXT
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR
         CU_MEMORYTYPE_DEVICE
         CU_STREAM_NON_BLOCKING
         CU_STREAM_CAPTURE_MODE_RELAXED
@@ -181,6 +205,9 @@ cdef extern from "binding/cuda_api.h" nogil:
         CUresult cuLaunchKernel(
             CUfunction, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int,
             unsigned int, unsigned int, CUstream, void**, void**) nogil
+        CUresult cuLaunchKernelEx(const CUlaunchConfig*, CUfunction, void**, void**) nogil
+        CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int*, CUfunction, int, size_t) nogil
+        CUresult cuOccupancyMaxActiveClusters(int*, CUfunction, const CUlaunchConfig*) nogil
         CUresult cuDeviceGetDevResource(CUdevice, CUdevResource*, int) nogil
         CUresult cuDevSmResourceSplitByCount(
             CUdevResource*, unsigned int*, const CUdevResource*, CUdevResource*, unsigned int,

@@ -36,6 +36,7 @@ cdef class Device:
     cdef readonly int max_threads, max_shared_bytes, max_param_bytes
     cdef readonly size_t total_memory
     cdef readonly tuple compute_capability
+    cdef bint cooperative_launch, cluster_launch
     cdef readonly bint mps
 
     cdef int attribute(self, int attribute) except? -1

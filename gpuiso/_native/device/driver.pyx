@@ -238,6 +238,8 @@ cdef class Device:
         self.max_shared_bytes = max(
             self.attribute(cuda.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK),
             self.attribute(cuda.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
+        self.cooperative_launch = self.attribute(cuda.CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)
+        self.cluster_launch = self.attribute(cuda.CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)
         large_params = driver.version >= 12010 and self.compute_capability >= (7, 0)
         self.max_param_bytes = 32764 if large_params else 4096
 

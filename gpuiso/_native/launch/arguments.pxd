@@ -5,26 +5,28 @@ from libc.math cimport isinf
 from ..host.core cimport unlikely
 from ..host.interpreter cimport gi_small_int
 from ..tenant.allocation cimport Allocation
+from ..tenant.state cimport TenantState
+from .numbers cimport Format
 
 
 cdef extern from "Python.h":
     bint is_exact_float "PyFloat_CheckExact"(PyObject* number)
     double float_value "PyFloat_AS_DOUBLE"(PyObject* number)
 
-cdef enum Kind:
-    POINTER
-    INTEGER
-    FLOAT32
-    FLOAT64
-    INTEGER_OR_POINTER
-    BYTES
-    UNTYPED
-
+# What pack() needs of a parameter, for the commonest arguments.
 cdef struct Slot:
     PyTypeObject* buffer_type  # NULL unless it takes a Buffer
-    Kind kind
-    unsigned int size, offset  # of its value in a frame
+    unsigned int demands  # the bits that Allocation.unfit must lack
+    unsigned int real_bytes  # 0 unless it takes a float
+    size_t offset  # of its value in a frame
     long long lowest, highest  # an empty range unless it takes an integer
+
+# What convert() needs as well.
+cdef struct Meaning:
+    unsigned int size
+    Format number
+    int lanes  # how many such numbers, if it is a vector
+    bint takes_bytes, is_pointer
 
 # A frame has three parts of Signature.part_bytes each: the values, a pointer to each, and the
 # buffers among them. Nearly every kernel gets the usual size, which the launch takes as a constant.
@@ -44,22 +46,27 @@ cdef class Signature:
     cdef Slot* slots
     cdef Py_ssize_t count
     cdef size_t part_bytes
-    cdef str entry
+    cdef Meaning* meanings
+    cdef TenantState tenant
+    cdef str name  # the kernel's, in C++
     cdef tuple params
+    cdef tuple cpp_types  # None where it is not known
+    cdef dict mismatches  # the text of each warning about a buffer
 
 
 cdef Py_ssize_t convert(
     Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers) except -1
 cdef int refuse_count(Signature signature, Py_ssize_t count) except -1
+cdef int name_refused_buffer(Signature signature, PyObject** args) except -1
 
 
 cdef inline bint store_real(Slot* slot, double real, char* value) noexcept:
     """False if the slot is not for a real number, or this one is beyond its range."""
-    if slot.kind == FLOAT32:
+    if slot.real_bytes == 4:
         (<float*>value)[0] = <float>real
         return not isinf(<float>real) or isinf(real)
     (<double*>value)[0] = real
-    return slot.kind == FLOAT64
+    return slot.real_bytes == 8
 
 
 cdef inline int pack(
@@ -78,7 +85,8 @@ cdef inline int pack(
         refuse_count(signature, count)
     for i in range(count):
         arg = args[i]
-        if arg.ob_type == slot[i].buffer_type:
+        if arg.ob_type == slot[i].buffer_type and not unlikely(
+                (<Allocation>arg).unfit & slot[i].demands):
             params[i] = &(<Allocation>arg).address
             buffers[buffer_count] = arg
             buffer_count += 1

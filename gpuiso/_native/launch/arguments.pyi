@@ -3,7 +3,8 @@ from typing import final
 from numpy.typing import DTypeLike
 from typing_extensions import Self
 
-from gpuiso._base.params import Param
+from gpuiso._base.params import CppType, Param
+from gpuiso._native.tenant.state import TenantState
 
 @final
 class Struct:
@@ -11,4 +12,10 @@ class Struct:
 
 @final
 class Signature:
-    def __new__(cls, entry: str, params: tuple[Param, ...]) -> Self: ...
+    def __new__(
+        cls,
+        tenant: TenantState,
+        name: str,
+        params: tuple[Param, ...],
+        cpp_types: tuple[CppType | None, ...],
+    ) -> Self: ...

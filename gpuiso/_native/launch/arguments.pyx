@@ -1,32 +1,31 @@
-"""Converts a launch's arguments by the kernel's own parameter list."""
+"""Converts a launch's arguments by the kernel's own parameter list, and by its C++ types."""
 
 cimport cython
 from cpython.buffer cimport (
     PyBUF_SIMPLE, PyBuffer_Release, PyObject_CheckBuffer, PyObject_GetBuffer)
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from cpython.number cimport PyIndex_Check, PyNumber_Index
-from cpython.object cimport PyObject_TypeCheck
-from libc.limits cimport LLONG_MAX, LLONG_MIN
+from libc.limits cimport LLONG_MAX
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from ..buffers.buffer cimport Buffer
+from ..buffers.exports cimport is_shared_with
+from ..host.core cimport gi_slot_is_live
+from .numbers cimport (
+    CHANGED, INTEGRAL, NO_NUMBER, OUT_OF_RANGE, REAL, STORED, Outcome, format_of, is_a,
+    plain_format, store_number)
+
+import sys
+import warnings
 
 import numpy as np
 
+from gpuiso._base import elements
+from gpuiso._base.dtypes import name_of
 from gpuiso._base.records import build_record
+from gpuiso.errors import InvalidHandleError, OwnershipError, TypeMismatchWarning
 
-cdef dict KINDS = {
-    "pointer": POINTER, "int": INTEGER, "float": FLOAT64, "int_or_pointer": INTEGER_OR_POINTER,
-    "bytes": BYTES, "untyped": UNTYPED,
-}
-cdef object numpy_scalar = np.generic, numpy_array = np.ndarray, numpy_bool = np.bool_
-cdef object numpy_integer = np.integer, numpy_float = np.floating
-
-
-cdef inline bint is_a(arg, kind) noexcept:
-    """isinstance, without its slow search for a `__class__` when the answer is no."""
-    return PyObject_TypeCheck(arg, <PyTypeObject*>kind)
+cdef object numpy_scalar = np.generic, numpy_array = np.ndarray
 
 
 @cython.final
@@ -49,106 +48,161 @@ cdef class Struct:
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class Signature:
     """A parameter list, in the form that pack() reads fastest."""
 
-    def __cinit__(self, str entry not None, tuple params not None):
+    def __cinit__(
+        self, TenantState tenant not None, str name not None, tuple params not None,
+        tuple cpp_types not None,
+    ):
         cdef size_t offset = 0
-        cdef Slot* slot
-        self.entry, self.params, self.count = entry, params, len(params)
+        cdef Py_ssize_t i
+        self.tenant, self.name, self.params, self.cpp_types = tenant, name, params, cpp_types
+        self.count, self.mismatches = len(params), {}
         self.slots = <Slot*>PyMem_Calloc(self.count, sizeof(Slot))
-        if self.slots == NULL:
+        self.meanings = <Meaning*>PyMem_Calloc(self.count, sizeof(Meaning))
+        if self.slots == NULL or self.meanings == NULL:
             raise MemoryError
-        for index, param in enumerate(params):
-            slot = &self.slots[<Py_ssize_t>index]
-            slot.kind, slot.size, slot.offset = KINDS[param.kind], param.size, offset
-            if slot.kind == FLOAT64 and slot.size == 4:
-                slot.kind = FLOAT32
-            if slot.kind in (POINTER, INTEGER_OR_POINTER, UNTYPED) and slot.size == 8:
-                slot.buffer_type = <PyTypeObject*>Buffer
-            slot.lowest, slot.highest = LLONG_MIN, LLONG_MAX
-            if slot.kind not in (INTEGER, INTEGER_OR_POINTER):
-                slot.lowest, slot.highest = 1, 0
-            elif slot.size < 8:
-                slot.lowest, slot.highest = -(1LL << 8 * slot.size - 1), (1LL << 8 * slot.size) - 1
-            offset += max((slot.size + 7) // 8, 1) * 8  # so the other two parts need no more room
+        for i in range(self.count):
+            settle(&self.slots[i], &self.meanings[i], params[i], cpp_types[i])
+            self.slots[i].offset = offset
+            # In whole words, so the other two parts need no more room.
+            offset += max((self.meanings[i].size + 7) // 8, 1) * 8
         self.part_bytes = max(offset, <size_t>USUAL_PART_BYTES)
 
     def __dealloc__(self):
         PyMem_Free(self.slots)
+        PyMem_Free(self.meanings)
+
+
+cdef int settle(Slot* slot, Meaning* meaning, param, cpp_type) except -1:
+    """A C++ type adds conversions and checks to those of the parameter's kind, and removes none."""
+    cdef Format known
+    kind, meaning.size = param.kind, param.size
+    meaning.takes_bytes = kind in ("bytes", "untyped")
+    if kind in ("float", "int", "int_or_pointer"):
+        meaning.number = plain_format(REAL if kind == "float" else INTEGRAL, meaning.size)
+    if kind in ("pointer", "int_or_pointer", "untyped") and meaning.size == 8:
+        slot.buffer_type = <PyTypeObject*>Buffer
+    meaning.is_pointer = kind == "pointer"
+
+    if cpp_type is not None and cpp_type.pointer and slot.buffer_type != NULL:
+        meaning.is_pointer = True
+        slot.demands = 0 if cpp_type.const else elements.WRITTEN
+        if cpp_type.element != "uint8" or cpp_type.lanes:  # That often stands for bytes.
+            slot.demands |= elements.ELEMENTS.get(cpp_type.element, 0)
+    elif cpp_type is not None and not cpp_type.pointer:
+        known = format_of(cpp_type.element)
+        if known.size * max(cpp_type.lanes, 1) == meaning.size and (
+                meaning.takes_bytes or known.family == meaning.number.family):
+            meaning.number, meaning.lanes = known, cpp_type.lanes
+
+    slot.lowest, slot.highest = 1, 0
+    if meaning.number.family == INTEGRAL and not meaning.lanes and not meaning.is_pointer:
+        slot.lowest = meaning.number.lowest
+        slot.highest = min(meaning.number.highest, <uint64_t>LLONG_MAX)
+    elif meaning.number.family == REAL and not meaning.lanes:
+        slot.real_bytes = meaning.size
+    return 0
 
 
 cdef Py_ssize_t convert(
     Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers
 ) except -1:
     """Handles all but the commonest arguments. Returns how many buffers it listed."""
-    cdef Slot* slot = &signature.slots[index]
+    cdef Py_ssize_t listed = -1
+    try:  # Unlike `except`, this costs nothing while nothing is raised.
+        listed = convert_unnamed(signature, index, arg, value, buffers)
+    finally:
+        if listed < 0:
+            name_argument(signature, index, (TypeError, ValueError, BufferError, OwnershipError))
+    return listed
+
+
+cdef inline Py_ssize_t convert_unnamed(
+    Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers
+) except -1:
+    cdef Meaning* meaning = &signature.meanings[index]
+    cdef PyTypeObject* buffer_type = signature.slots[index].buffer_type
     cdef Py_ssize_t i
-    if arg is None and slot.buffer_type != NULL:
+    if (<PyObject*>arg).ob_type == buffer_type:
+        warn_of_buffer(signature, index, <Buffer>arg)
+        (<uint64_t*>value)[0], buffers[0] = (<Buffer>arg).address, <PyObject*>arg
+        return 1
+    if arg is None and buffer_type != NULL:
         (<uint64_t*>value)[0] = 0
-    elif slot.kind == FLOAT32 or slot.kind == FLOAT64:
-        convert_real(signature, index, arg, value)
-    elif slot.kind == INTEGER or slot.kind == INTEGER_OR_POINTER:
-        convert_integer(signature, index, arg, value)
-    elif slot.kind == POINTER:
-        refuse_type(signature, index, arg)
-    elif isinstance(arg, Struct):
+        return 0
+    if meaning.takes_bytes and type(arg) is Struct:
         convert_bytes(signature, index, (<Struct>arg).content, value)
         for i in range(len((<Struct>arg).buffers)):
             buffers[i] = <PyObject*>(<Struct>arg).buffers[i]
-        return len((<Struct>arg).buffers)
-    else:
+        if (<Struct>arg).buffers:
+            return len((<Struct>arg).buffers)
+    elif meaning.takes_bytes and not is_convertible(meaning, arg):
         convert_bytes(signature, index, arg, value)
-    return 0
-
-
-cdef int convert_real(Signature signature, Py_ssize_t index, arg, char* value) except -1:
-    cdef double real = 0
-    cdef bint is_real
-    if isinstance(arg, (int, float)) or is_a(arg, numpy_float) or is_a(arg, numpy_integer):
-        is_real = True
-    elif isinstance(arg, (numpy_scalar, numpy_array)):
-        # Beyond numpy's own, 0-d arrays and ml_dtypes' small floats.
-        is_real = arg.ndim == 0 and (arg.dtype.kind in "fiub" or "float" in arg.dtype.name)
+    elif meaning.lanes:
+        convert_vector(signature, index, arg, value)
+    elif meaning.number.family != NO_NUMBER:
+        convert_number(signature, index, arg, value)
     else:
-        is_real = hasattr(type(arg), "__float__")
-    if not is_real:
         refuse_type(signature, index, arg)
-    try:
-        real = arg
-    except OverflowError:
-        refuse_range(signature, index, arg)
-    if not store_real(&signature.slots[index], real, value):
-        refuse_range(signature, index, arg)
+    if meaning.is_pointer:
+        check_address(signature, (<uint64_t*>value)[0])
     return 0
 
 
-cdef int convert_integer(Signature signature, Py_ssize_t index, arg, char* value) except -1:
-    cdef Slot* slot = &signature.slots[index]
-    cdef long long integer = 0
-    if is_a(arg, numpy_bool):
-        arg = bool(arg)
-    if not PyIndex_Check(arg) or (
-            is_a(arg, numpy_array) and (arg.ndim or arg.dtype.kind not in "iu")):
-        refuse_type(signature, index, arg)
-    number = PyNumber_Index(arg)
-    try:
-        if slot.size == 8 and number > 0:
-            (<uint64_t*>value)[0] = <uint64_t>number
-            return 0
-        integer = number
-    except OverflowError:
-        refuse_range(signature, index, number)
-    if not slot.lowest <= integer <= slot.highest:
-        refuse_range(signature, index, number)
-    (<long long*>value)[0] = integer
+cdef bint is_convertible(Meaning* meaning, arg) except -1:
+    """Whether to go by its value. One of the right size and another kind gives its bits."""
+    if meaning.number.family == NO_NUMBER:
+        return False
+    if not (is_a(arg, numpy_scalar) or is_a(arg, numpy_array)):
+        return not PyObject_CheckBuffer(arg)
+    dtype = arg.dtype
+    if arg.size != 1 or dtype.itemsize != meaning.size:
+        return dtype.names is None
+    if meaning.number.family == INTEGRAL:
+        return not meaning.lanes and not arg.ndim and dtype.kind in "iu"
+    return (dtype.kind in "fc" or "float" in dtype.type.__name__) and not arg.ndim and (
+        not meaning.lanes or is_complex(meaning))
+
+
+cdef inline bint is_complex(Meaning* meaning) noexcept:
+    """cuComplex is only another name for float2."""
+    return meaning.lanes == 2 and meaning.number.family == REAL and meaning.number.size >= 4
+
+
+cdef inline int convert_number(Signature signature, Py_ssize_t index, arg, char* value) except -1:
+    cdef Outcome outcome = store_number(&signature.meanings[index].number, arg, value)
+    if outcome == STORED:
+        return 0
+    if outcome == CHANGED:
+        return warn_of_integer(signature, index, arg)
+    return (refuse_range if outcome == OUT_OF_RANGE else refuse_type)(signature, index, arg)
+
+
+cdef int convert_vector(Signature signature, Py_ssize_t index, arg, char* value) except -1:
+    cdef Meaning* meaning = &signature.meanings[index]
+    cdef Py_ssize_t lane
+    if isinstance(arg, (tuple, list)) or (is_a(arg, numpy_array) and arg.ndim == 1):
+        if len(arg) != meaning.lanes:
+            raise TypeError(
+                f"{describe(signature, index)} takes {meaning.lanes} numbers, not {len(arg)}")
+        items = arg
+    elif is_complex(meaning) and hasattr(arg, "imag"):
+        items = arg.real, arg.imag
+    else:
+        return refuse_type(signature, index, arg)
+    for lane in range(meaning.lanes):
+        convert_number(signature, index, items[lane], value + lane * meaning.number.size)
     return 0
 
 
 cdef int convert_bytes(Signature signature, Py_ssize_t index, arg, char* value) except -1:
-    cdef Py_ssize_t size = signature.slots[index].size
+    cdef Meaning* meaning = &signature.meanings[index]
+    cdef bint has_dtype = isinstance(arg, (numpy_scalar, numpy_array))
     cdef Py_buffer view
-    if isinstance(arg, (numpy_scalar, numpy_array)):
+    if has_dtype:
         if arg.size != 1 or arg.dtype.hasobject:
             refuse_type(signature, index, arg)
         if not arg.dtype.isnative:
@@ -157,35 +211,124 @@ cdef int convert_bytes(Signature signature, Py_ssize_t index, arg, char* value) 
         refuse_type(signature, index, arg)
     PyObject_GetBuffer(arg, &view, PyBUF_SIMPLE)
     cdef Py_ssize_t given = view.len
-    if given == size:
-        memcpy(value, view.buf, size)
+    if given == meaning.size:
+        memcpy(value, view.buf, given)
     PyBuffer_Release(&view)
-    if given != size:
-        raise TypeError(f"{describe(signature, index)} takes exactly {size} bytes, not {given}")
+    if given != meaning.size:
+        raise TypeError(
+            f"{describe(signature, index)} takes exactly {meaning.size} bytes, not {given}")
+    if has_dtype and meaning.number.family != NO_NUMBER:
+        warn_of_bits(signature, index, arg.dtype)
+    return 0
+
+
+cdef inline int check_address(Signature signature, uint64_t address) except -1:
+    cdef uint64_t own = signature.tenant.context.owner_id
+    cdef uint64_t owner = signature.tenant.heap.device_memory.addresses.owner_of(address, own)
+    if owner != own and not is_shared_with(signature.tenant, address, 1):
+        raise signature.tenant.context.foreign(f"address {address:#x}", owner)
+    return 0
+
+
+cdef int name_refused_buffer(Signature signature, PyObject** args) except -1:
+    """Adds to the error being raised which argument is another tenant's, or has been freed."""
+    cdef Allocation buffer
+    cdef Py_ssize_t i
+    for i in range(signature.count):
+        arg = <object>args[i]
+        for buffer in (
+                (<Struct>arg).buffers if type(arg) is Struct else [arg] * (type(arg) is Buffer)):
+            if ((buffer.tenant is not signature.tenant
+                 or not gi_slot_is_live(buffer.slot, buffer.key))
+                    and f"buffer {buffer.key}," in str(sys.exc_info()[1])):
+                return name_argument(signature, i, (OwnershipError, InvalidHandleError))
+    return 0
+
+
+cdef int name_argument(Signature signature, Py_ssize_t index, tuple kinds) except -1:
+    error, subject = sys.exc_info()[1], describe(signature, index)
+    if type(error) in kinds and len(error.args) == 1 and subject not in str(error):
+        error.args = (f"{error}, as {subject}",)
     return 0
 
 
 cdef str describe(Signature signature, Py_ssize_t index):
-    return f"argument {index + 1} of kernel {signature.entry!r} ({signature.params[index].name})"
+    name, cpp_type = signature.params[index].name, signature.cpp_types[index]
+    if cpp_type is not None:
+        name = cpp_type.text if name.endswith(f"param_{index}") else f"{cpp_type.text} {name}"
+    return f"argument {index + 1} of kernel {signature.name!r} ({name})"
+
+
+cdef int warn_of_buffer(Signature signature, Py_ssize_t index, Buffer buffer) except -1:
+    if buffer.tenant is not signature.tenant:  # Its refusal follows, and says nothing of it.
+        return 0
+    key = index, buffer.item_type, buffer.unfit
+    if key not in signature.mismatches:
+        subject, reasons = describe(signature, index), []
+        if buffer.unfit & signature.slots[index].demands & ~<unsigned int>elements.WRITTEN:
+            element = signature.cpp_types[index].element
+            reasons.append(
+                f"{subject} points to {element}, but the buffer holds {name_of(buffer.item_type)}. "
+                f"Convert the data to {element}, or pass buffer.view({element!r}) if its bytes "
+                "are meant as they are")
+        if buffer.unfit & signature.slots[index].demands & <unsigned int>elements.WRITTEN:
+            reasons.append(
+                f"{subject} is not const, but the buffer is read-only. Declare the parameter "
+                "const, or pass a copy from tenant.to_device(buffer)")
+        signature.mismatches[key] = "; ".join(reasons)
+    warnings.warn(signature.mismatches[key], TypeMismatchWarning)
+    return 0
+
+
+cdef int warn_of_integer(Signature signature, Py_ssize_t index, arg) except -1:
+    """Without the value, so that Python shows a loop's warnings only once."""
+    cdef Format* number = &signature.meanings[index].number
+    given = "a negative" if arg.__index__() < 0 else "a larger"
+    change = "is neither false nor true" if number.highest == 1 else "changes sign"
+    warnings.warn(
+        f"{describe(signature, index)} holds {number.lowest} to {number.highest}, but was given "
+        f"{given} {type(arg).__name__}, which {change}. Pass a value in that range, or change "
+        "the parameter's type", TypeMismatchWarning)
+    return 0
+
+
+cdef int warn_of_bits(Signature signature, Py_ssize_t index, dtype) except -1:
+    if dtype.kind in "iu" and signature.params[index].kind == "bytes":  # Its bits, on purpose.
+        return 0
+    element = signature.cpp_types[index].element
+    if elements.cannot_be(dtype) & elements.ELEMENTS.get(element, 0):
+        warnings.warn(
+            f"{describe(signature, index)} holds {element}, but was given the bits of "
+            f"{name_of(dtype)}. Pass Python numbers, which are converted, or value.tobytes() if "
+            "the bits are meant", TypeMismatchWarning)
+    return 0
 
 
 cdef int refuse_count(Signature signature, Py_ssize_t count) except -1:
-    kinds = ", ".join([param.kind for param in signature.params])
+    kinds = ", ".join([
+        param.kind if cpp_type is None else cpp_type.text
+        for param, cpp_type in zip(signature.params, signature.cpp_types)])
     raise TypeError(
-        f"kernel {signature.entry!r} takes {signature.count} argument(s) ({kinds}), not {count}")
+        f"kernel {signature.name!r} takes {signature.count} argument(s) ({kinds}), not {count}")
 
 
 cdef int refuse_type(Signature signature, Py_ssize_t index, arg) except -1:
+    cdef Meaning* meaning = &signature.meanings[index]
     param = signature.params[index]
     wanted = {
         "pointer": "a Buffer or None",
-        "int": "an integer",
-        "float": "a real number",
         "int_or_pointer": "an integer, a Buffer or None",
         "bytes": f"a Struct, numpy scalar, ctypes value or bytes of {param.size} bytes",
         "untyped": f"{'a Buffer or ' if param.size == 8 else ''}a numpy scalar of {param.size} "
                    "bytes, since the image gives no type and there was no signature=",
-    }[param.kind]
+    }.get(param.kind)
+    if meaning.is_pointer:
+        wanted = "a Buffer or None"
+    elif meaning.number.family != NO_NUMBER and param.kind != "int_or_pointer":
+        wanted = "a real number" if meaning.number.family == REAL else "an integer"
+        if meaning.lanes:
+            wanted = f"a tuple or array of {meaning.lanes} {wanted.partition(' ')[2]}s"
+            wanted = f"a complex number, or {wanted}" if is_complex(meaning) else wanted
     advice = ""
     if signature.slots[index].buffer_type != NULL and hasattr(type(arg), "__dlpack__"):
         advice = ". Use tenant.to_device() for a host array, and tenant.adopt() for a device array"
@@ -194,9 +337,9 @@ cdef int refuse_type(Signature signature, Py_ssize_t index, arg) except -1:
 
 
 cdef int refuse_range(Signature signature, Py_ssize_t index, arg) except -1:
-    param = signature.params[index]
-    bits = 8 * param.size
-    limits = "float" if param.kind == "float" else f"integer, -2**{bits - 1} to 2**{bits} - 1"
+    cdef Format* number = &signature.meanings[index].number
+    bits = 8 * number.size
+    limits = "float" if number.family == REAL else f"integer, -2**{bits - 1} to 2**{bits} - 1"
     shown = "the value" if isinstance(arg, int) and arg.bit_length() > 128 else arg
     raise OverflowError(
         f"{describe(signature, index)}: {shown} is beyond the range of a {bits}-bit {limits}"

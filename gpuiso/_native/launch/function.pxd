@@ -6,10 +6,19 @@ from ..streams.resources cimport Lease
 from ..tenant.state cimport TenantState
 from .arguments cimport Signature
 
+# The kinds of launch that take cuLaunchKernelEx.
+cdef enum:
+    CLUSTERED = 1
+    COOPERATIVE = 2
+    DEPENDENT = 4
+    OVERLAPPING = 8  # a dependent launch that may start early
+
 cdef struct Shape:
     unsigned int grid[3]
     unsigned int block[3]
     unsigned int shared_bytes
+    int kinds
+    unsigned int cluster[3]  # the first is 0 where there is none
 
 
 @cython.final
@@ -22,9 +31,15 @@ cdef class Function:
     cdef unsigned int max_threads
     cdef unsigned int required_block[3]  # zeros where any will do
     cdef unsigned int shared_allowed, shared_limit
+    cdef bint has_own_kind  # one of the next three applies
+    cdef unsigned int required_cluster[3]
+    cdef bint needs_cluster, syncs_grid
+    cdef bint may_wait  # for the kernel before it
+    cdef str entry  # its name in the image
     cdef object attributes
 
     cdef int attribute(self, int attribute) except? -1
+    cdef int set_attribute(self, int attribute, int value) except -1
     cdef int shape(self, PyObject* grid, PyObject* block, PyObject* shared, Shape* shape) except -1
     cdef int read_dimensions(
         self, str what, given, unsigned int* limits, unsigned int* dimensions) except -1
@@ -34,4 +49,4 @@ cdef class Function:
 
 
 cdef Function load_function(
-    TenantState tenant, Lease module, CUfunction handle, str name, entry, signature)
+    TenantState tenant, Lease module, CUfunction handle, str name, entry, declared)

@@ -1,7 +1,8 @@
 """A loaded kernel: its parameters, its limits, and the launch shapes that they allow."""
 
 cimport cython
-from cpython.number cimport PyIndex_Check, PyNumber_Index
+from cpython.number cimport PyNumber_Index
+from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport uint64_t
 
 from ..device cimport cuda
@@ -10,7 +11,9 @@ from ..device.cuda cimport CUresult
 from ..host.core cimport unlikely
 from ..host.interpreter cimport gi_small_int, is_exact_tuple, tuple_items
 
-from gpuiso._base.params import Param, check_signature
+from collections.abc import Mapping
+
+from gpuiso._base.params import Param
 from gpuiso._base.sizes import format_size, parse_size
 from gpuiso._base.types import KernelAttributes
 from gpuiso.errors import LaunchConfigError, UnsupportedError
@@ -33,14 +36,26 @@ cdef tuple params_from_driver(TenantContext context, CUfunction handle):
         params.append(Param(f"param_{index}", "untyped", size, offset))
 
 
+cdef tuple best_types(tuple params, entry, declared):
+    """The compiler's word comes before the user's."""
+    unknown = (None,) * len(params)
+    compiled = entry.cpp_types or ()
+    if len(compiled) != len(params):
+        compiled = unknown
+    return tuple([
+        theirs if ours is None or (theirs and not (ours.element or ours.pointer)) else ours
+        for ours, theirs in zip(compiled, unknown if declared is None else declared.cpp_types)])
+
+
 cdef Function load_function(
-    TenantState tenant, Lease module, CUfunction handle, str name, entry, signature
+    TenantState tenant, Lease module, CUfunction handle, str name, entry, declared
 ):
-    """`entry` is what the image says of the kernel, and `signature` what the user says, or None."""
+    """`entry` is what the image says of the kernel, and `declared` what the user says, or None."""
     cdef TenantContext context = tenant.context
     cdef Function function = Function.__new__(Function)
     cdef CUresult status
     function.tenant, function.module, function.handle = tenant, module, handle
+    function.entry, name = name, entry.cpp_name or name
     if context.api.cuFuncLoad != NULL:
         # A lazy load at the first launch could stall every stream in the context.
         with nogil:
@@ -48,15 +63,15 @@ cdef Function load_function(
         context.check(status, "cuFuncLoad")
 
     params = params_from_driver(context, handle) if entry.params is None else entry.params
-    if signature is not None:
+    if declared is not None:
         if params is not None:
-            check_signature(signature, params, name)
-        params = signature
+            declared.check(params, name)
+        params = declared.params
     elif params is None:
         raise UnsupportedError(
             f"the image gives no parameters for kernel {name!r}, and drivers before 12.4 do not "
             "report them. Pass signature=.")
-    function.signature = Signature(name, params)
+    function.signature = Signature(tenant, name, params, best_types(params, entry, declared))
     function.launching = f"launching kernel {name!r}"
 
     function.max_threads = min(
@@ -65,6 +80,16 @@ cdef Function load_function(
         entry.max_threads or context.device.max_threads)
     if entry.required_block:
         function.required_block = entry.required_block
+    if context.device.cluster_launch:
+        function.needs_cluster = function.attribute(cuda.CU_FUNC_ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET)
+        function.required_cluster = [
+            function.attribute(cuda.CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH),
+            function.attribute(cuda.CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT),
+            function.attribute(cuda.CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)]
+    function.syncs_grid = entry.syncs_grid
+    function.may_wait = entry.awaits_previous_grid or entry.params is None
+    function.has_own_kind = (
+        function.syncs_grid or function.needs_cluster or function.required_cluster[0] != 0)
     static_shared = function.attribute(cuda.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
     function.shared_limit = max(context.device.max_shared_bytes - static_shared, 0)
     function.shared_allowed = function.attribute(
@@ -98,6 +123,20 @@ cdef inline bint read_plain_dimensions(
     return True
 
 
+cdef object first_extents(given):
+    """Up to one more than a grid can have."""
+    if isinstance(given, (tuple, list)):
+        return given[:4]
+    if (isinstance(given, (str, bytes, bytearray))
+            or not PySequence_Check(given) or isinstance(given, Mapping)):
+        return (given,)
+    try:
+        count = len(given)
+    except TypeError:  # An array with no axes.
+        return (given,)
+    return [given[axis] for axis in range(min(count, 4))]
+
+
 @cython.final
 @cython.no_gc_clear
 cdef class Function:
@@ -108,6 +147,12 @@ cdef class Function:
             status = self.tenant.context.api.cuFuncGetAttribute(&value, attribute, self.handle)
         self.tenant.context.check(status, "cuFuncGetAttribute")
         return value
+
+    cdef int set_attribute(self, int attribute, int value) except -1:
+        cdef CUresult status
+        with nogil:
+            status = self.tenant.context.api.cuFuncSetAttribute(self.handle, attribute, value)
+        return self.tenant.context.check(status, "cuFuncSetAttribute")
 
     cdef int shape(self, PyObject* grid, PyObject* block, PyObject* shared, Shape* shape) except -1:
         """Checks a launch's shape. `shared` may be NULL."""
@@ -127,19 +172,20 @@ cdef class Function:
         if shared != NULL and not (
                 gi_small_int(shared, &shared_bytes) and 0 <= shared_bytes <= self.shared_allowed):
             shared_bytes = self.allow_shared(<object>shared)
-        shape.shared_bytes = <unsigned int>shared_bytes
+        shape.shared_bytes, shape.kinds, shape.cluster[0] = <unsigned int>shared_bytes, 0, 0
         return 0
 
     cdef int read_dimensions(
         self, str what, given, unsigned int* limits, unsigned int* dimensions
     ) except -1:
-        extents = list(given) if isinstance(given, (tuple, list)) else [given]
-        if not all([PyIndex_Check(extent) for extent in extents]):
-            raise TypeError(f"{what} must be an integer or a tuple of up to three, not {given!r}")
+        try:
+            extents = [PyNumber_Index(each) for each in first_extents(given)]
+        except TypeError:
+            raise TypeError(
+                f"{what} must be an integer or a sequence of up to three, not {given!r}") from None
         if not 1 <= len(extents) <= 3:
             raise self.refusal(f"{what}={given!r}: it must have one to three dimensions")
         for axis, extent in enumerate((extents + [1, 1])[:3]):
-            extent = PyNumber_Index(extent)
             if not 1 <= extent <= limits[<int>axis]:
                 raise self.refusal(
                     f"{what}={given!r}: on this device its {'xyz'[axis]} must be from 1 to "
@@ -157,25 +203,20 @@ cdef class Function:
             f"the kernel's registers and its launch bounds allow {self.max_threads}")
 
     cdef unsigned int allow_shared(self, shared_bytes) except? 0:
-        cdef TenantContext context = self.tenant.context
-        cdef CUresult status
         size = parse_size(shared_bytes, "shared_bytes")
         if size > self.shared_limit:
             raise self.refusal(
-                f"{format_size(size)} of dynamic shared memory: beside its own, the device has "
-                f"room for {format_size(self.shared_limit)}")
+                f"{format_size(size)} of dynamic shared memory (shared_bytes=): beside its own, "
+                f"the device has room for {format_size(self.shared_limit)}")
         if size > self.shared_allowed:
             # Straight to the limit, so that no launcher can lower it under another.
-            with context.guard():
-                with nogil:
-                    status = context.api.cuFuncSetAttribute(
-                        self.handle, cuda.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                        self.shared_limit)
-                context.check(status, "cuFuncSetAttribute")
+            with self.tenant.context.guard():
+                self.set_attribute(
+                    cuda.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, self.shared_limit)
             self.shared_allowed = self.shared_limit
         return size
 
     cdef object refusal(self, str reason):
         return LaunchConfigError(
-            f"{self.tenant.context.who} cannot launch kernel {self.signature.entry!r} with "
+            f"{self.tenant.context.who} cannot launch kernel {self.signature.name!r} with "
             f"{reason}")

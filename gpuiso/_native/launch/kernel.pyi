@@ -3,7 +3,7 @@ from typing import SupportsIndex, TypeAlias, final
 
 from gpuiso._base.params import Param
 from gpuiso._base.types import InstanceId, KernelAttributes
-from gpuiso._images.image import Image
+from gpuiso._images.contents import Image
 from gpuiso._native.buffers.buffer import Buffer
 from gpuiso._native.device.registry import RegisteredKernel
 from gpuiso._native.launch.launcher import Launcher
@@ -24,6 +24,8 @@ class Module:
     def owner(self) -> InstanceId: ...
     @property
     def entries(self) -> tuple[str, ...]: ...
+    @property
+    def ptx(self) -> str | None: ...
     def kernel(self, entry: str, signature: _Signature | None = None) -> KernelHandle: ...
     def symbol(self, name: str) -> Buffer: ...
 
@@ -51,7 +53,11 @@ class KernelHandle(RegisteredKernel):
         shared_bytes: SupportsIndex | str = 0,
         stream: Stream | None = None,
         hold_gil: bool = False,
+        cluster: _Extents | None = None,
+        cooperative: bool = False,
+        dependent: bool = False,
     ) -> Launcher: ...
+    def max_active_blocks(self, block: _Extents, shared_bytes: SupportsIndex | str = 0) -> int: ...
     def launch(
         self,
         /,

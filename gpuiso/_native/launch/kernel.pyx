@@ -4,27 +4,28 @@ cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject, PyTypeObject
 
-from ..buffers.buffer cimport Buffer, borrow
+from ..buffers.buffer cimport Buffer, variable
 from ..device cimport cuda
 from ..device.context cimport TenantContext
 from ..device.cuda cimport CUDA_SUCCESS, CUdeviceptr, CUfunction, CUjit_option, CUmodule, CUresult
 from ..device.registry cimport RegisteredKernel
 from ..host.interpreter cimport PyMethodDef, gi_add_fastcall_method, gi_forbid_new
+from ..memory.addresses cimport VariableRanges
 from ..memory.room cimport with_room
 from ..streams.resources cimport MODULE, Lease
 from ..tenant.state cimport TenantState
 from . cimport launcher
 from .function cimport Function, load_function
+from .kinds cimport max_active_blocks
 
 from weakref import ref
 
 from gpuiso._base import sizes
-from gpuiso._base.params import Entry, param_bytes, parse_signature
+from gpuiso._base.params import Entry, param_bytes
 from gpuiso.errors import CompileError, InvalidHandleError, UnsupportedError
 
 cdef enum:
     LOG_BYTES = 16384
-    MOST_ENTRIES_SHOWN = 40
 
 cdef dict LOAD_FAILURES = {
     cuda.CUDA_ERROR_INVALID_PTX: "the PTX does not compile",
@@ -49,12 +50,18 @@ cdef bytes c_name(name, str what):
     return name.encode()
 
 
-cdef object unknown_entry(name, entries):
-    shown = ", ".join(list(entries)[:MOST_ENTRIES_SHOWN]) or "none"
-    if len(entries) > MOST_ENTRIES_SHOWN:
-        shown += f" and {len(entries) - MOST_ENTRIES_SHOWN} more"
-    advice = '. Declare a C++ kernel extern "C" to keep its name' if "_Z" in shown else ""
-    return ValueError(f"the image has no kernel {name!r}; its kernels are: {shown}{advice}")
+# These two import on first use, which keeps `import gpuiso` cheap.
+
+cdef object cpp_names():
+    from gpuiso._images import names
+    return names
+
+
+cdef object declared_by(signature):
+    if signature is None:
+        return None
+    from gpuiso._base.signature import parse_signature
+    return parse_signature(signature, Buffer)
 
 
 cdef object load_failure(TenantContext context, CUresult status, str log):
@@ -69,8 +76,8 @@ def load_module(TenantState tenant not None, images):
     for name, entry in images[0].entries.items():
         if entry.params and param_bytes(entry.params) > context.device.max_param_bytes:
             reason = (
-                f"kernel {name!r} has {param_bytes(entry.params)} bytes of parameters; this "
-                f"device and driver allow {context.device.max_param_bytes}")
+                f"kernel {cpp_names().shown(name)!r} has {param_bytes(entry.params)} bytes of "
+                f"parameters; this device and driver allow {context.device.max_param_bytes}")
             raise CompileError(reason, reason)
     if tenant.options.module_limit is not None and not all([image.complete for image in images]):
         raise UnsupportedError(
@@ -86,6 +93,7 @@ cdef Module load_first(TenantState tenant, images, footprint):
     cdef TenantContext context = tenant.context
     cdef CUresult status = CUDA_SUCCESS
     with tenant.guard("load a module"):
+        module.ranges = VariableRanges(tenant.heap.device_memory.addresses)
         tenant.resources.sweep()
         module.lease = tenant.resources.charge(
             tenant.resources.modules, footprint, "asked to load code and variables of")
@@ -97,9 +105,10 @@ cdef Module load_first(TenantState tenant, images, footprint):
         if status in LOAD_FAILURES:
             raise load_failure(context, status, log)
         context.check(status, "cuModuleLoadDataEx")
-        tenant.resources.fill(module.lease, MODULE, module.handle, None)
+        tenant.resources.fill(module.lease, MODULE, module.handle, module.ranges)
         module.tenant, module.image_size, module.latest = tenant, image.size, {}
-        module.described = dict(image.entries)
+        module.described, module.variables = dict(image.entries), image.variables
+        module.aliases, module.text = image.aliases, image.data if image.kind == "ptx" else None
         if not image.complete:
             for name in entries_from_driver(context, module.handle):
                 module.described.setdefault(name, Entry())
@@ -112,15 +121,15 @@ def load_kernel(TenantState tenant not None, images, entry, signature):
     It refuses what it can before the driver spends time on the image.
     """
     c_name(entry, "entry")
-    if signature is not None:
-        signature = parse_signature(signature, Buffer)
+    declared = declared_by(signature)
+    entry = images[0].aliases.get(entry, entry)
     if images[0].complete and entry not in images[0].entries:
         # An image too broken to show any kernel gets the compiler's verdict first.
         if not images[0].entries:
             load_module(tenant, images)
-        raise unknown_entry(entry, images[0].entries)
+        entry = cpp_names().find_kernel(entry, images[0].entries, images[0].aliases)
     tenant.kernels.check_room()
-    return (<Module>load_module(tenant, images)).load(entry, signature)
+    return (<Module>load_module(tenant, images)).load(entry, declared)
 
 
 cdef str load_image(TenantContext context, const char* image, CUmodule* handle, CUresult* status):
@@ -177,6 +186,10 @@ cdef class Module:
     cdef CUmodule handle
     cdef size_t image_size
     cdef dict described  # entry -> Entry
+    cdef dict variables  # name -> CppType or None
+    cdef dict aliases  # C++ name -> name in the image
+    cdef bytes text  # of PTX, with its NUL
+    cdef VariableRanges ranges
     cdef dict latest  # (entry, signature) -> weak reference to its last KernelHandle
     cdef object __weakref__
 
@@ -187,23 +200,38 @@ cdef class Module:
 
     @property
     def entries(self):
-        """The names of its kernels."""
+        """The names that its kernels have in the image."""
         return tuple(self.described)
 
+    @property
+    def ptx(self):
+        """The PTX that the driver got, or None if that was a cubin or a fatbin."""
+        return None if self.text is None else self.text[:-1].decode()
+
     def kernel(self, entry, signature=None):
-        """Loads and registers a kernel, or returns its handle if it is registered already."""
-        cdef KernelHandle kernel = self.load(
-            entry, None if signature is None else parse_signature(signature, Buffer))
+        """Loads and registers a kernel, or returns its handle if it is registered already.
+
+        `entry` is its name in the image or in C++, such as "ns::scale<float, 3>" or "sum(int*)".
+        """
+        cdef KernelHandle kernel = self.load(entry, declared_by(signature))
         if kernel.slot == NULL:
             self.tenant.kernels.insert(kernel)
         return kernel
 
-    cdef KernelHandle load(self, entry, tuple signature):
+    cdef KernelHandle load(self, entry, declared):
+        c_name(entry, "entry")
+        entry = self.aliases.get(entry, entry)
         # A driver that loads lazily takes the memory only now.
-        return with_room(
-            self.tenant.context.device, self.tenant.heap, 0, lambda: self.look_up(entry, signature))
+        kernel = with_room(
+            self.tenant.context.device, self.tenant.heap, 0, lambda: self.look_up(entry, declared))
+        if kernel is None and entry not in self.described:
+            return self.load(cpp_names().find_kernel(entry, self.described, self.aliases), declared)
+        if kernel is None:
+            raise ValueError(f"the image has kernel {entry!r} only for other devices")
+        return kernel
 
-    cdef KernelHandle look_up(self, entry, tuple signature):
+    cdef KernelHandle look_up(self, entry, declared):
+        """None if the driver knows no such name."""
         cdef TenantState tenant = self.tenant
         cdef bytes name = c_name(entry, "entry")
         cdef const char* c_entry = name
@@ -211,7 +239,7 @@ cdef class Module:
         cdef CUresult status
         cdef KernelHandle kernel
         with tenant.guard("load a kernel"):
-            reference = self.latest.get((entry, signature))
+            reference = self.latest.get((entry, declared))
             kernel = None if reference is None else reference()
             if kernel is not None and kernel.key in tenant.kernels.kernels:
                 return kernel
@@ -219,22 +247,38 @@ cdef class Module:
             with nogil:
                 status = tenant.context.api.cuModuleGetFunction(&handle, self.handle, c_entry)
             if status == cuda.CUDA_ERROR_NOT_FOUND:
-                raise unknown_entry(entry, self.described)
+                return None
             if status in LOAD_FAILURES:  # a driver that loads lazily may compile only now
                 raise load_failure(tenant.context, status, "")
             tenant.context.check(status, f"loading kernel {entry!r}")
             kernel = KernelHandle.__new__(KernelHandle)
             kernel.parent = self
+            described = self.described.get(entry, Entry())
+            if described.cpp_name is None and "_Z" in entry:
+                described = cpp_names().describe(entry, described)
             kernel.function = load_function(
-                tenant, self.lease, handle, str(entry), self.described.get(entry, Entry()),
-                signature)
-            self.latest[entry, signature] = ref(kernel)
+                tenant, self.lease, handle, str(entry), described, declared)
+            self.latest[entry, declared] = ref(kernel)
         return kernel
 
     def symbol(self, name):
-        """Returns a buffer of raw bytes over a __constant__ or __device__ variable."""
+        """Returns a buffer over a __constant__ or __device__ variable.
+
+        It has the variable's dtype and shape if compile_module() made this module, and the type is
+        one that numpy has. Otherwise it is raw bytes.
+        """
+        c_name(name, "name")
+        buffer = self.look_up_variable(self.aliases.get(name, name))
+        if buffer is None:
+            buffer = self.look_up_variable(
+                cpp_names().find_variable(name, self.variables, self.aliases))
+        if buffer is None:
+            raise ValueError(f"the driver has no __constant__ or __device__ variable {name!r}")
+        return buffer
+
+    cdef Buffer look_up_variable(self, name):
         cdef TenantState tenant = self.tenant
-        cdef bytes encoded = c_name(name, "name")
+        cdef bytes encoded = name.encode()
         cdef const char* c_symbol = encoded
         cdef CUdeviceptr address = 0
         cdef size_t size = 0
@@ -244,9 +288,10 @@ cdef class Module:
                 status = tenant.context.api.cuModuleGetGlobal(
                     &address, &size, self.handle, c_symbol)
             if status == cuda.CUDA_ERROR_NOT_FOUND:
-                raise ValueError(f"the module has no __constant__ or __device__ variable {name!r}")
+                return None
             tenant.context.check(status, "cuModuleGetGlobal")
-            return borrow(tenant, tenant.home, address, size, self.lease)
+            self.ranges.add(address, size, tenant.context.owner_id)
+            return variable(tenant, address, size, self.lease, self.variables.get(name))
 
     def __repr__(self):
         return f"<Module of {self.tenant.context.who}: {len(self.described)} kernel(s)>"
@@ -274,7 +319,7 @@ cdef class KernelHandle(RegisteredKernel):
     @property
     def entry(self):
         """Its name in the image."""
-        return self.function.signature.entry
+        return self.function.entry
 
     @property
     def ptx_bytes_len(self):
@@ -296,12 +341,23 @@ cdef class KernelHandle(RegisteredKernel):
         """The Module that it is in."""
         return self.parent
 
-    def configure(self, grid, block, *, shared_bytes=0, stream=None, bint hold_gil=False):
+    def configure(
+        self, grid, block, *, shared_bytes=0, stream=None, bint hold_gil=False, cluster=None,
+        bint cooperative=False, bint dependent=False,
+    ):
         """Checks a launch shape once, and returns a Launcher for it.
 
         `hold_gil=True` saves releasing the GIL, and stalls every thread if the driver blocks.
+        `cluster` is a cluster's size in blocks. `cooperative` runs all blocks at once. `dependent`
+        lets it start before the stream's previous kernel ends, for which it must then wait itself.
         """
-        return launcher.configure(self.function, grid, block, shared_bytes, stream, hold_gil)
+        return launcher.configure(
+            self.function, grid, block, shared_bytes, stream, hold_gil, cluster, cooperative,
+            dependent)
+
+    def max_active_blocks(self, block, shared_bytes=0):
+        """How many such blocks the tenant's SMs hold at once: the largest cooperative grid."""
+        return max_active_blocks(self.function, block, shared_bytes)
 
     def unload(self):
         """Removes it from the registry. Its module goes with the last handle and launcher."""
@@ -310,7 +366,8 @@ cdef class KernelHandle(RegisteredKernel):
             context.check_open()
         if not self.function.tenant.kernels.remove(self):
             raise context.rejected(InvalidHandleError(
-                f"{context.who} has already unloaded kernel {self.key} ({self.entry!r})"))
+                f"{context.who} has already unloaded kernel {self.key} "
+                f"({self.function.signature.name!r})"))
 
     def __copy__(self):
         return self
@@ -321,7 +378,7 @@ cdef class KernelHandle(RegisteredKernel):
     def __repr__(self):
         kinds = ", ".join([param.kind for param in self.params])
         who = self.function.tenant.context.who
-        return f"<KernelHandle {self.key} of {who}: {self.entry}({kinds})>"
+        return f"<KernelHandle {self.key} of {who}: {self.function.signature.name}({kinds})>"
 
 
 cdef object launch_method(KernelHandle self, PyObject** args, Py_ssize_t count, PyObject* keywords):

@@ -10,17 +10,20 @@ from cpython.number cimport PyNumber_Index
 from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
-from ..device.cuda cimport CUfunction, CUresult, CUstream, gi_api
+from ..device.cuda cimport (
+    CUfunction, CUlaunchAttribute, CUlaunchConfig, CUresult, CUstream, gi_api)
 from ..host.core cimport unlikely
 from ..host.interpreter cimport (
     PyVectorcall_NARGS, gi_enable_vectorcall, gi_forbid_new, tuple_items)
 from ..streams.events cimport Marker
 from ..streams.stream_state cimport StreamState
+from ..tenant.allocation cimport Allocation
 from ..tenant.state cimport TenantState
 from ..tenant.stream cimport check_stream_open, home_stream, state_of_stream
-from ..tenant.submit cimport HOLD_GIL, THROTTLED, Work, claim, release, submit
-from .arguments cimport FRAME_PARTS, USUAL_PART_BYTES, Packed, Signature, pack
-from .function cimport Shape
+from ..tenant.submit cimport HOLD_GIL, THROTTLED, Enqueue, Work, claim, release, submit
+from .arguments cimport FRAME_PARTS, USUAL_PART_BYTES, Packed, Signature, name_refused_buffer, pack
+from .function cimport CLUSTERED, COOPERATIVE, DEPENDENT, OVERLAPPING, Shape
+from .kinds cimport MOST_ATTRIBUTES, fill_config, settle_kinds
 
 import sys
 from collections import deque
@@ -35,6 +38,8 @@ cdef enum:
     BATCH = 250
     BATCHES_AHEAD = 4
 
+cdef int OVERLAP_IN_GRAPHS_SINCE = 12030
+
 cdef str GRID = sys.intern("grid"), BLOCK = sys.intern("block")
 cdef str SHARED_BYTES = sys.intern("shared_bytes"), STREAM = sys.intern("stream")
 
@@ -43,6 +48,7 @@ cdef struct Launch:
     CUfunction function
     Shape* shape
     void** params
+    int next_kinds, later_kinds  # only where the shape has kinds
 
 
 cdef inline CUresult enqueue_launch(gi_api* api, CUstream stream, void* details) noexcept nogil:
@@ -53,17 +59,74 @@ cdef inline CUresult enqueue_launch(gi_api* api, CUstream stream, void* details)
         shape.block[1], shape.block[2], shape.shared_bytes, stream, launch.params, NULL)
 
 
-cdef inline int submit_launch(
-    Function function, Shape* shape, StreamState stream, bint hold_gil, Packed* packed,
-    Py_ssize_t times,
+cdef CUresult enqueue_with_kinds(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef Launch* launch = <Launch*>details
+    cdef CUlaunchAttribute attributes[MOST_ATTRIBUTES]
+    cdef CUlaunchConfig config
+    fill_config(&config, attributes, launch.shape, launch.next_kinds)
+    config.hStream, launch.next_kinds = stream, launch.later_kinds
+    return api.cuLaunchKernelEx(&config, launch.function, launch.params, NULL)
+
+
+cdef inline int submit_as(
+    Enqueue enqueue, Launch* launch, Function function, StreamState stream, bint hold_gil,
+    Packed* packed, Py_ssize_t times,
 ) except -1:
     cdef PyObject* tenant = <PyObject*>function.tenant
-    cdef Launch launch = Launch(function.handle, shape, packed.params)
     cdef Work work = Work(
-        details=&launch, steps=times, launches_per_step=1, buffers=packed.buffers,
+        details=launch, steps=times, launches_per_step=1, buffers=packed.buffers,
         buffer_count=packed.buffer_count, flags=THROTTLED | (HOLD_GIL if hold_gil else 0),
         action=<PyObject*>function.launching, needs=<PyObject*>function.module)
-    return submit(<TenantState>tenant, stream, enqueue_launch, &work)
+    return submit(<TenantState>tenant, stream, enqueue, &work)
+
+
+cdef int submit_with_kinds(
+    Function function, Shape* shape, StreamState stream, bint hold_gil, Packed packed,
+    Py_ssize_t times,
+) except -1:
+    """A stream reuses freed memory at once, trusting its own order, which an overlap would relax.
+    So a buffer's first dependent launch on its own stream does not overlap.
+    """
+    cdef Launch launch = Launch(function.handle, shape, packed.params, shape.kinds, shape.kinds)
+    cdef bint settles = False
+    cdef Py_ssize_t i
+    if shape.kinds & OVERLAPPING:
+        if function.tenant.captures.current() is None:
+            for i in range(packed.buffer_count):
+                settles |= is_unsettled(<Allocation>packed.buffers[i], stream)
+        elif function.tenant.context.driver.version < OVERLAP_IN_GRAPHS_SINCE:
+            launch.next_kinds = launch.later_kinds = shape.kinds & ~OVERLAPPING
+    if settles:
+        launch.next_kinds &= ~OVERLAPPING
+    submit_as(enqueue_with_kinds, &launch, function, stream, hold_gil, &packed, times)
+    for i in range(packed.buffer_count if settles and times else 0):
+        if is_unsettled(<Allocation>packed.buffers[i], stream):
+            (<Allocation>packed.buffers[i]).root().settled = True
+    return 0
+
+
+cdef inline bint is_unsettled(Allocation buffer, StreamState stream) noexcept:
+    return buffer.origin is stream and not (
+        buffer.settled if buffer.base is None else buffer.base.settled)
+
+
+cdef inline int submit_launch(
+    Function function, Shape* shape, StreamState stream, bint hold_gil, Packed* packed,
+    Py_ssize_t times, PyObject** args,
+) except -1:
+    cdef Launch launch
+    cdef bint failed = True
+    try:  # Unlike `except`, this costs nothing while nothing is raised.
+        if unlikely(shape.kinds):
+            submit_with_kinds(function, shape, stream, hold_gil, packed[0], times)
+        else:
+            launch.function, launch.shape, launch.params = function.handle, shape, packed.params
+            submit_as(enqueue_launch, &launch, function, stream, hold_gil, packed, times)
+        failed = False
+    finally:
+        if failed:
+            name_refused_buffer(function.signature, args)
+    return 0
 
 
 cdef inline int launch(
@@ -76,7 +139,7 @@ cdef inline int launch(
     if unlikely(function.signature.part_bytes != USUAL_PART_BYTES):
         return launch_with_large_frame(function, shape, stream, hold_gil, args, count)
     pack(<Signature>signature, args, count, <char*>frame, USUAL_PART_BYTES, &packed)
-    return submit_launch(function, shape, stream, hold_gil, &packed, 1)
+    return submit_launch(function, shape, stream, hold_gil, &packed, 1, args)
 
 
 cdef int launch_with_large_frame(
@@ -87,7 +150,7 @@ cdef int launch_with_large_frame(
     cdef char* frame = <char*>alloca(FRAME_PARTS * part_bytes)
     cdef Packed packed
     pack(function.signature, args, count, frame, part_bytes, &packed)
-    return submit_launch(function, shape, stream, hold_gil, &packed, 1)
+    return submit_launch(function, shape, stream, hold_gil, &packed, 1, args)
 
 
 cdef int launch_with_keywords(
@@ -110,6 +173,8 @@ cdef int launch_with_keywords(
     if unlikely(values[0] == NULL or values[1] == NULL):
         raise TypeError("launch() needs the keyword arguments grid= and block=")
     function.shape(values[0], values[1], values[2], &shape)
+    if unlikely(function.has_own_kind):
+        settle_kinds(function, &shape, None, False, False)
     if values[3] == NULL:
         return launch(function, &shape, function.tenant.home, False, args, count)
     return launch(
@@ -119,17 +184,24 @@ cdef int launch_with_keywords(
 cdef Py_ssize_t place_of_keyword(name) except -1:
     names = [GRID, BLOCK, SHARED_BYTES, STREAM]
     if name not in names:
-        raise TypeError(f"launch() got an unexpected keyword argument {name!r}")
+        elsewhere = name in ("cluster", "cooperative", "dependent", "hold_gil")
+        raise TypeError(
+            f"launch() got an unexpected keyword argument {name!r}"
+            + ("; configure() takes it" if elsewhere else ""))
     return names.index(name)
 
 
-cdef object configure(Function function, grid, block, shared_bytes, stream, bint hold_gil):
+cdef object configure(
+    Function function, grid, block, shared_bytes, stream, bint hold_gil, cluster, bint cooperative,
+    bint dependent,
+):
     cdef Launcher launcher = Launcher.__new__(Launcher)
     launcher.stream_state = state_of_stream(function.tenant, stream)
     function.tenant.context.check_open()
     if stream is not None:
         check_stream_open(stream)
     function.shape(<PyObject*>grid, <PyObject*>block, <PyObject*>shared_bytes, &launcher.shape)
+    settle_kinds(function, &launcher.shape, cluster, cooperative, dependent)
     launcher.function, launcher.stream, launcher.hold_gil = function, stream, hold_gil
     launcher.vectorcall = <void*>call_launcher
     return launcher
@@ -164,9 +236,13 @@ cdef class Launcher:
             signature, tuple_items(args), len(args), bound.frame, signature.part_bytes,
             &bound.packed)
         tenant = self.function.tenant
-        claim(tenant, self.stream_state, bound.packed.buffers, bound.packed.buffer_count)
+        try:
+            claim(tenant, self.stream_state, bound.packed.buffers, bound.packed.buffer_count)
+        except BaseException:
+            name_refused_buffer(signature, tuple_items(args))
+            raise
         release(tenant, self.stream_state, bound.packed.buffers, bound.packed.buffer_count)
-        bound.launcher, bound.args = self, args
+        bound.launcher, bound.args, bound.items = self, args, tuple_items(args)
         bound.vectorcall = <void*>call_bound
         return bound
 
@@ -175,10 +251,15 @@ cdef class Launcher:
 
 
 cdef str describe(Launcher launcher):
-    shared = f", shared_bytes={launcher.shape.shared_bytes}" if launcher.shape.shared_bytes else ""
+    cdef Shape* shape = &launcher.shape
+    options = f", shared_bytes={shape.shared_bytes}" if shape.shared_bytes else ""
+    if shape.kinds & CLUSTERED:
+        options += f", cluster={tuple(shape.cluster)}"
+    if shape.kinds & (COOPERATIVE | DEPENDENT):
+        options += ", cooperative" if shape.kinds & COOPERATIVE else ", dependent"
     return (
-        f"{launcher.function.signature.entry!r} for {launcher.function.tenant.context.who}: "
-        f"grid={tuple(launcher.shape.grid)}, block={tuple(launcher.shape.block)}{shared}")
+        f"{launcher.function.signature.name!r} for {launcher.function.tenant.context.who}: "
+        f"grid={tuple(shape.grid)}, block={tuple(shape.block)}{options}")
 
 
 @cython.final
@@ -191,6 +272,7 @@ cdef class BoundLaunch:
     cdef Packed packed
     cdef char* frame
     cdef tuple args
+    cdef PyObject** items  # those of `args`
     cdef object __weakref__
 
     def __dealloc__(self):
@@ -201,7 +283,7 @@ cdef class BoundLaunch:
         cdef PyObject* stream = <PyObject*>self.launcher.stream_state
         return submit_launch(
             <Function>function, &self.launcher.shape, <StreamState>stream, self.launcher.hold_gil,
-            &self.packed, times)
+            &self.packed, times, self.items)
 
     def __call__(self):
         self.launch(1)

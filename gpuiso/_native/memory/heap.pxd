@@ -5,6 +5,7 @@ from ..device.context cimport TenantContext
 from ..device.driver cimport Device
 from ..host.core cimport gi_block, gi_budget, gi_cache, gi_heap, gi_heap_result, gi_usage, gi_word
 from ..streams.backlog cimport Backlog
+from .addresses cimport AddressMap
 from .segments cimport Segment, Segments
 
 # What keeps a heap from growing.
@@ -25,7 +26,7 @@ cdef class Budget:
 
 @cython.final
 cdef class DeviceMemory:
-    cdef dict segment_owners  # base address -> tenant id
+    cdef AddressMap addresses
     cdef dict heaps  # tenant id -> weak reference to its Heap
     cdef dict refilling  # the same, for reservations that have given back what they will take again
     cdef gi_word unchecked_growths  # calls to the driver that began when there was none of those

@@ -39,7 +39,7 @@ cdef class DeviceMemory:
     """What the heaps on a device know of each other, whichever runtime they are in."""
 
     def __cinit__(self):
-        self.segment_owners, self.heaps, self.refilling, self.borrowers = {}, {}, {}, {}
+        self.addresses, self.heaps, self.refilling, self.borrowers = AddressMap(), {}, {}, {}
 
 
 cdef DeviceMemory memory_of(Device device):
@@ -54,7 +54,7 @@ cdef class Heap:
     def __cinit__(self, StreamSet streams not None, Budget budget not None, bint prepaid):
         self.context, self.budget, self.prepaid = streams.context, budget, prepaid
         self.device_memory = memory_of(self.context.device)
-        self.segments = Segments(streams, self.device_memory.segment_owners)
+        self.segments = Segments(streams, self.device_memory.addresses)
         self.pending = Backlog()
         self.lingering, self.exports, self.share_counts = set(), {}, {}
         self.core = core.gi_heap_create(&budget.core, self.context.device.total_memory, prepaid)

@@ -7,6 +7,7 @@ from ..host.locks cimport Lock
 from ..streams.events cimport Marker
 from ..streams.stream_set cimport StreamSet
 from ..streams.stream_state cimport StreamState
+from .addresses cimport AddressMap
 
 
 @cython.final
@@ -27,7 +28,7 @@ cdef class Segments:
     cdef StreamSet streams
     cdef StreamState stream  # where they are zeroed
     cdef StreamState side  # or here, behind that one; None until it is needed
-    cdef dict owners  # base address -> tenant id, for the whole device
+    cdef AddressMap addresses  # of the whole device
     # Held to add a segment or send one away. It is never held while work is awaited, or in a free.
     cdef Lock lock
     cdef dict held  # address -> Segment

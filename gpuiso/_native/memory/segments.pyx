@@ -19,9 +19,9 @@ cdef class Segment:
 @cython.final
 @cython.no_gc_clear
 cdef class Segments:
-    def __cinit__(self, StreamSet streams not None, dict owners not None):
+    def __cinit__(self, StreamSet streams not None, AddressMap addresses not None):
         self.context, self.streams, self.stream = streams.context, streams, streams.home
-        self.owners = owners
+        self.addresses = addresses
         self.lock, self.held, self.leaving = Lock("segments"), {}, {}
 
     cdef bint obtain_locked(self, Segment segment) except -1:
@@ -33,7 +33,7 @@ cdef class Segments:
             return False
         self.context.check(status, "cuMemAlloc")
         self.held[segment.address] = segment
-        self.owners[segment.address] = self.context.owner
+        self.addresses.add(segment.address, segment.size, self.context.owner_id, segment)
         return True
 
     cdef int zero(self, Segment segment, StreamState stream) except -1:
@@ -85,7 +85,7 @@ cdef class Segments:
                 return False
             segment.freeing_since = gi_now()
         # First, since another tenant may be given this address the moment that it is free.
-        self.owners.pop(segment.address, None)
+        self.addresses.remove(segment.address, <void*>segment)
         with nogil:
             status = self.context.api.cuMemFree(segment.address)
         if status != CUDA_SUCCESS and not self.context.driver.latch(status):

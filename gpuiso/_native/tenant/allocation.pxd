@@ -13,6 +13,7 @@ cdef class Allocation:
     cdef gi_slot* slot
     cdef uint64_t key  # the handle
     cdef CUdeviceptr address
+    cdef unsigned int unfit  # the parameters that it does not suit: see _base/elements.py
     cdef StreamState origin  # the stream on which it came to be
     cdef uint64_t ordered_stream_id  # the last other stream found to be ordered after `origin`
     cdef uint64_t byte_count
@@ -20,6 +21,7 @@ cdef class Allocation:
     cdef gi_block* block
     cdef set other_streams
     cdef bint read_only, exported, dropped
+    cdef bint settled  # no kernel that used its memory before it can still be running
     # Buffer's own, kept here because the free list serves only a subclass that adds no field.
     cdef tuple dimensions  # None where there is one axis, which the size gives
     cdef object item_type  # None for raw bytes

@@ -6,7 +6,8 @@ import pytest
 from support.kernels import KERNELS
 from support.toolchain import SAVED_FORMS, assemble
 
-from gpuiso._images.nvrtc import compile_cuda, nvrtc_version
+from gpuiso._images.compiling import compile_cuda
+from gpuiso._images.nvrtc import load_nvrtc, nvrtc_version
 from gpuiso.errors import CompileError, UnsupportedError
 
 pytestmark = pytest.mark.no_gpu
@@ -19,9 +20,15 @@ extern "C" __global__ void plain(float *x, float value) { *x = value; }
 
 
 def build(source=SOURCE, entry="plain", options=(), capability=(8, 0), driver=99000):
-    return compile_cuda(
-        source, entry, options, compute_capability=capability, driver_version=driver
+    images = compile_cuda(
+        source, [entry], options, compute_capability=capability, driver_version=driver
     )
+    return images, images[0].aliases[entry]
+
+
+@pytest.fixture(autouse=True)
+def _no_cache(monkeypatch):
+    monkeypatch.setenv("GPUISO_CACHE_SIZE", "0")
 
 
 @pytest.mark.parametrize(
@@ -37,11 +44,6 @@ def test_entries_are_named_as_in_cpp_or_mangled(entry, lowered):
     (image,), name = build(entry=entry)
     assert name == lowered
     assert image.entries[name].params[0].kind == "pointer"
-
-
-def test_an_unknown_entry_is_left_for_the_module_to_report():
-    (image,), name = build(entry="plane")
-    assert (name, sorted(image.entries)) == ("plane", ["_ZN5outer5innerEPi", "plain"])
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
@@ -102,9 +104,10 @@ def test_errors_carry_the_log(arguments, summary):
     [
         ({"source": "kernel.cu"}, ValueError, "file name"),
         ({"source": KERNELS / "ordinary.ptx"}, ValueError, "load_kernel"),
-        ({"entry": None}, TypeError, "entry must be a str"),
-        ({"entry": ""}, ValueError, "entry must name"),
-        ({"entry": "plain\0"}, ValueError, "entry must name"),
+        ({"entry": None}, TypeError, "names must be a list"),
+        ({"entry": "plane"}, ValueError, r"its kernels are: plain, outer::inner\(int\*\)"),
+        ({"entry": ""}, ValueError, "must name"),
+        ({"entry": "plain\0"}, ValueError, "must name"),
         ({"options": "-O3"}, TypeError, "list of strings"),
         ({"options": [3]}, TypeError, "list of strings"),
         ({"options": ["-DA\0"]}, ValueError, "NUL"),
@@ -117,7 +120,7 @@ def test_misuse_names_the_cause(arguments, error, cause):
 
 
 def test_a_compiler_of_a_later_minor_version_offers_a_typed_cubin_first(monkeypatch):
-    monkeypatch.setattr("gpuiso._images.nvrtc._version", lambda _: (13, 2))
+    monkeypatch.setattr(load_nvrtc(), "version", (13, 2))
     (cubin, ptx), name = build(driver=13000)
     assert (cubin.kind, ptx.kind) == ("cubin", "ptx")
     assert [param.kind for param in cubin.entries[name].params] == ["pointer", "float"]
@@ -126,7 +129,7 @@ def test_a_compiler_of_a_later_minor_version_offers_a_typed_cubin_first(monkeypa
 
 @pytest.mark.parametrize(("driver", "version"), [(12000, 8.0), (12060, 8.5), (12080, 8.7)])
 def test_a_compiler_of_a_later_major_version_offers_older_ptx_first(driver, version, monkeypatch):
-    monkeypatch.setattr("gpuiso._images.nvrtc._version", lambda _: (13, 0))
+    monkeypatch.setattr(load_nvrtc(), "version", (13, 0))
     (ptx, cubin), _ = build(driver=driver)
     assert f".version {version}\n".encode() in ptx.data
     assert cubin.kind == "cubin"

@@ -15,11 +15,7 @@ INCLUDE = Path(gpuiso.__file__).parent / "_images" / "include"
 
 
 def build(tenant, source, *options):
-    options = [*options, f"-I{INCLUDE}"]
-    try:
-        return tenant.compile(source, "k", options=options)
-    except CompileError:
-        return tenant.compile(source, "k", options=[*options, "--pre-include=gpuiso_prelude.h"])
+    return tenant.compile(source, "k", options=options)
 
 
 HEADERS = sorted(
