@@ -35,8 +35,9 @@ def build(request: Request, inputs: Inputs) -> list[Image]:
     compiler: Compiler = load_nvcc() if request.compiler == "nvcc" else load_nvrtc()
     driver = (request.driver_version // 1000, request.driver_version % 1000 // 10)
     major, minor = request.compute_capability
+    for_ptxas = any(each.name in ("ptxas-options", "maxrregcount") for each in options)
     target = architecture(options, major * 10 + minor) or _device_architecture(
-        compiler, major, minor, want_cubin=compiler.version > driver
+        compiler, major, minor, want_cubin=for_ptxas or compiler.version > driver
     )
     options = [each for each in options if not _is_settled(each, compiler)]
     installed = [*compiler.own_folders, *compiler.toolkit_folders]

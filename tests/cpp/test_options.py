@@ -3,6 +3,7 @@
 import pytest
 
 from gpuiso import CompileError
+from gpuiso._images.compiling import compile_cuda
 from gpuiso._images.options import architecture, read_options
 
 
@@ -89,3 +90,19 @@ def test_a_flag_that_the_compiler_lacks_is_named(tenant, compiler):
         tenant.compile(
             "__global__ void k() {}", "k", options=["-DA=1 -frobnicate"], compiler=compiler
         )
+
+
+@pytest.mark.no_gpu
+def test_options_for_ptxas_get_a_cubin_to_act_on(compiler):
+    def first_image(*options):
+        source = "__global__ void k(float *x) { x[threadIdx.x] += x[0]; }"
+        device = {"compute_capability": (8, 0), "driver_version": 99000}
+        return compile_cuda(source, [], options, compiler, **device)[0]
+
+    plain, fast, slow = first_image(), first_image("-Xptxas -O3"), first_image("-Xptxas -O0")
+    assert (plain.kind, fast.kind, first_image("-maxrregcount 32").kind) == (
+        "ptx",
+        "cubin",
+        "cubin",
+    )
+    assert slow.size == fast.size and len(slow.data) > len(fast.data)

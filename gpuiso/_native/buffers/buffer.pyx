@@ -27,10 +27,11 @@ from gpuiso._native.buffers.uploads import host_array
 
 cdef object RAW_ITEM = np.dtype(np.uint8)
 
-# numpy's own numbers, under the names that empty() is commonly given.
+# numpy's own numbers, under the names that empty() is commonly given, and what it needs of each.
 cdef dict PLAIN_DTYPES = {
-    key: item
+    key: facts
     for item in map(np.dtype, "?bBhHiIlLefdFD")
+    for facts in [(item, item.itemsize, elements.cannot_be(item))]
     for key in (item, item.type, item.name, item.str[1:])
 }
 cdef tuple PLAIN_DTYPE_KEYS = (type, str, np.dtype)
@@ -399,12 +400,16 @@ cdef class Allocator:
     def empty(self, shape, dtype):
         """Returns a typed buffer. It holds zeros, or what this tenant left there."""
         cdef Buffer buffer
-        item = PLAIN_DTYPES.get(dtype) if isinstance(dtype, PLAIN_DTYPE_KEYS) else None
-        cdef long long nbytes = -1 if item is None else plain_size(<PyObject*>shape, item.itemsize)
+        cdef tuple plain = PLAIN_DTYPES.get(dtype) if isinstance(dtype, PLAIN_DTYPE_KEYS) else None
+        cdef long long nbytes = -1 if plain is None else plain_size(<PyObject*>shape, plain[1])
         if nbytes < 0:
             shape, item, nbytes = arrays.layout(shape, dtype)
+            return shaped(allocate(self.tenant, nbytes), shape, item)
         buffer = allocate(self.tenant, nbytes)
-        return shaped(buffer, shape if type(shape) is tuple else (shape,), item)
+        buffer.item_type, buffer.unfit = plain[0], plain[2]
+        if type(shape) is tuple and len(<tuple>shape) != 1:
+            buffer.dimensions = shape
+        return buffer
 
     def zeros(self, shape, dtype):
         """Returns a typed buffer, with its zeroing queued on the tenant's stream."""
