@@ -121,7 +121,7 @@ def parse_type(text: str) -> CppType:
     """Read a type without a name. Of one that is not known here, only the text is kept."""
     text = spelling(text)
     # A pointer to rows points to their items.
-    flat = re.sub(r"\([*&]\)(?:\[\d*\])+$", "*", text)
+    flat = re.sub(r"\([*&]\)(?:\[[^\[\]]*\])+$", "*", text)
     arrays = re.search(r"(?:\[\d+\])+$", flat)
     shape = tuple(map(int, re.findall(r"\d+", arrays[0]))) if arrays else ()
     flat = flat[: arrays.start()] if arrays else flat

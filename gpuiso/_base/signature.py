@@ -244,7 +244,11 @@ def _written_type(text: str, param: Param) -> CppType | None:
 
 
 def _numpy_items(item: Any) -> CppType | None:
-    name = item if isinstance(item, str) or item is None else np.dtype(item).name
+    if isinstance(item, type) and issubclass(item, ctypes._SimpleCData):
+        item = np.dtype(item) if getattr(item, "_type_", "") in "?bBhHiIlLqQfd" else None
+    elif isinstance(item, type) and issubclass(item, np.generic):
+        item = np.dtype(item)
+    name = item.name if isinstance(item, np.dtype) else item if isinstance(item, str) else ""
     if name in ("complex64", "complex128"):
         return CppType(name, "float32" if name == "complex64" else "float64", 2)
     return CppType(name, name) if name in ELEMENTS else None

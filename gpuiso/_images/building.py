@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpuiso._base.cpp_types import outline, parse_type
 from gpuiso._base.files import refusal
+from gpuiso._base.params import Entry
 from gpuiso._images import names
 from gpuiso._images.cache import Inputs
 from gpuiso._images.compiler import FIRST_NAME_LINE, NAME_FILE, Compiler, FailedError, Job, Output
@@ -16,8 +17,8 @@ from gpuiso._images.contents import Image
 from gpuiso._images.image import read_image
 from gpuiso._images.nvcc import load_nvcc
 from gpuiso._images.nvrtc import load_nvrtc
-from gpuiso._images.options import Option, architecture, read_options, values_of
-from gpuiso._images.sources import Program, namespaces, read_code
+from gpuiso._images.options import Option, architecture, read_options
+from gpuiso._images.sources import Program, qualified, read_code
 from gpuiso.errors import CompileError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -31,8 +32,14 @@ _PROBE = "\n\ntemplate <class> __global__ void __gpuiso_probe() {}\n"
 def build(request: Request, inputs: Inputs) -> list[Image]:
     """Compile. The files that the result depends on go in `inputs`."""
     code = read_code(request.source)
-    options = read_options(request.options, code)
     compiler: Compiler = load_nvcc() if request.compiler == "nvcc" else load_nvrtc()
+    paths = [
+        each for each in read_options(request.options, None) if not _is_settled(each, compiler)
+    ]
+    installed = [*compiler.own_folders, *compiler.toolkit_folders]
+    program = Program(request.path, code, paths, installed, inputs)
+    macros = " ".join(re.findall(r"-D\s*(\w+)", " ".join(request.options)))
+    options = read_options(request.options, f"{program.text} {macros}")
     driver = (request.driver_version // 1000, request.driver_version % 1000 // 10)
     major, minor = request.compute_capability
     for_ptxas = any(each.name in ("ptxas-options", "maxrregcount") for each in options)
@@ -40,8 +47,6 @@ def build(request: Request, inputs: Inputs) -> list[Image]:
         compiler, major, minor, want_cubin=for_ptxas or compiler.version > driver
     )
     options = [each for each in options if not _is_settled(each, compiler)]
-    installed = [*compiler.own_folders, *compiler.toolkit_folders]
-    program = Program(request.path, code, values_of(options, "include-path"), installed, inputs)
     run = _Runs(compiler, Job(program, options, target), inputs)
 
     wanted = {name: _address_of(name) for name in request.names if not name.startswith("_Z")}
@@ -53,7 +58,9 @@ def build(request: Request, inputs: Inputs) -> list[Image]:
     aliases = {name: output.lowered[each] for name, each in wanted.items() if each not in refused}
     for name in request.names:
         aliases[name] = _settle(name, aliases, images[0], refused.get(wanted.get(name, "")))
-    image = _with_types(images[0]._replace(aliases=aliases), run, code, request.typed_variables)
+    image = _with_types(
+        images[0]._replace(aliases=aliases), run, program.text, request.typed_variables
+    )
     return [
         each._replace(entries=image.entries, variables=image.variables, aliases=image.aliases)
         for each in images
@@ -96,14 +103,14 @@ class _Runs:
 
     def types_of(self, subjects: Iterable[str]) -> dict[str, str]:
         """Give the type of each kernel or variable that the end of the source can name."""
-        probes = {f"&__gpuiso_probe<decltype({subject})>": subject for subject in subjects}
+        probes = {f"&__gpuiso_probe<decltype(&{subject})>": subject for subject in subjects}
         self._job, self._may_add_prelude = self._job._replace(epilogue=_PROBE), False
         try:
             lowered = self.with_names(probes)[0].lowered if probes else {}
         except FailedError:  # The source compiled, so it can be used without them.
             return {}
         return {
-            probes[probe]: found[1]
+            probes[probe]: _pointed_to(found[1])
             for probe, name in lowered.items()
             if (found := re.fullmatch(r"void __gpuiso_probe<(.*?) ?>\(\)", names.demangle(name)))
         }
@@ -125,6 +132,13 @@ class _Runs:
                 raise
             self._job = self._job._replace(prelude=True)
             return output
+
+
+def _pointed_to(pointer: str) -> str:
+    """The probe takes an address, since `decltype` refuses a __managed__ variable."""
+    start = pointer.find("(*)")
+    in_parentheses = start >= 0 and outline(pointer)[start] == "("
+    return pointer[:start] + pointer[start + 3 :] if in_parentheses else pointer.removesuffix("*")
 
 
 def _severity(failure: FailedError) -> tuple[int, int]:
@@ -162,21 +176,27 @@ def _settle(name: str, aliases: dict[str, str], image: Image, refusal: FailedErr
     raise ValueError(message)
 
 
+def _lacks_types(name: str, entry: Entry) -> bool:
+    if not name.startswith("_Z"):
+        return bool(entry.params)
+    # A template's mangled name leaves `typename T::value` and `decltype(...)` unresolved.
+    return "<" in (entry.cpp_name or "") and any(
+        not each.element and re.search(r"::|decltype", outline(each.text))
+        for each in entry.cpp_types or ()
+    )
+
+
 def _with_types(image: Image, run: _Runs, code: str, typed_variables: bool) -> Image:
     """Add the types that mangled names give, and ask the compiler for the rest."""
     entries = {name: names.describe(name, entry) for name, entry in image.entries.items()}
-    subjects = {}
-    for name, entry in entries.items():
-        if entry.cpp_types is None and entry.params and not name.startswith("_Z"):
-            # An extern "C" name does not show its namespace.
-            subjects[name] = [name, *(f"{scope}::{name}" for scope in namespaces(code))]
-        elif "<" in (cpp_name := entry.cpp_name or "") and any(
-            "::" in outline(each.text) and not each.element for each in entry.cpp_types or ()
-        ):
-            subjects[name] = [cpp_name]  # Its mangled name has `typename T::value*` unresolved.
     variables, aliases = dict(image.variables), dict(image.aliases)
-    if typed_variables:
-        subjects.update({name: [names.demangle(name)] for name in names.of_the_user(variables)})
+    asked = [name for name, entry in entries.items() if _lacks_types(name, entry)]
+    asked += names.of_the_user(variables) if typed_variables else []
+    # An extern "C" name does not show its namespace.
+    unmangled = [name for name in asked if not name.startswith("_Z")]
+    subjects = qualified(unmangled, code) if unmangled else {}
+    for name in set(asked) - subjects.keys():
+        subjects[name] = {names.split_declaration(names.demangle(name))[0]}
     types = run.types_of(subject for each in subjects.values() for subject in each)
     for name, candidates in subjects.items():
         found = {types[subject]: subject for subject in candidates if subject in types}
@@ -194,7 +214,7 @@ def _with_types(image: Image, run: _Runs, code: str, typed_variables: bool) -> I
 def _compile_error(compiler: Compiler, request: Request, failure: FailedError) -> CompileError:
     subject = repr(request.names[0]) if len(request.names) == 1 else "the source"
     message = f"{compiler.name} could not compile {subject}: {failure.errors[0]}"
-    if compiler.own_folders and re.search(_HOST_CODE, "\n".join(failure.errors)):
+    if compiler.own_folders and re.search(_HOST_CODE, failure.errors[0]):
         message += (
             "\nNVRTC compiles only device code. For a whole program, or one with host headers, "
             'pass compiler="nvcc"; for a header of your own, add -I and its folder to options.'

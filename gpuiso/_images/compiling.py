@@ -67,7 +67,7 @@ def compile_cuda(
         driver_version,
     )
     variables = [os.environ.get(name) for name in _VARIABLES[compiler]]
-    key = request.source + ascii((request[1:], variables, _nvidia_packages())).encode()
+    key = request.source + ascii((request[1:], variables, __file__, _nvidia_packages())).encode()
     cache = Cache()
     if images := cache.load(key):
         return images

@@ -13,6 +13,7 @@ from gpuiso._base.cpp_types import outline, parse_type, spelling, split_list
 from gpuiso._base.params import Entry
 
 _MOST_SHOWN = 40
+_REMEMBERED = 8192  # Each lookup compares every name of its image.
 _LONGEST_NAME = 1 << 28
 # C++ code names what is in these without naming them.
 _UNNAMED_SCOPES = r"\(anonymous namespace\)::|\b_INTERNAL_\w+::|\b__nv_static_\d+_\w*?_(?=_Z)"
@@ -28,6 +29,7 @@ def _demangler() -> tuple[Callable[..., int | None], Callable[[int], None]]:
     return demangle, free
 
 
+@functools.lru_cache(_REMEMBERED)
 def demangle(name: str) -> str:
     """Give the C++ declaration that a name stands for, or the name itself if there is none."""
     mangled = re.sub(_UNNAMED_SCOPES, "", name)
@@ -51,8 +53,7 @@ def split_declaration(text: str) -> tuple[str, list[str] | None]:
     outer = outline(text)
     if not outer.endswith(")") or (start := outer.rfind("(")) <= 0:
         return text, None
-    name = spelling(text[:start])
-    return name[outline(name).rfind(" ") + 1 :], split_list(text[start + 1 : -1])
+    return text[:start].removeprefix("void ").strip(), split_list(text[start + 1 : -1])
 
 
 def describe(name: str, entry: Entry) -> Entry:
@@ -64,10 +65,11 @@ def describe(name: str, entry: Entry) -> Entry:
 
 def shown(name: str) -> str:
     """Give a kernel's or a variable's name as messages have it."""
-    cpp_name, params = _spelled(demangle(name))
-    return cpp_name if params is None else f"{cpp_name}({', '.join(params)})"
+    cpp_name, params = split_declaration(demangle(name))
+    return cpp_name if params is None else f"{cpp_name}({', '.join(map(spelling, params))})"
 
 
+@functools.lru_cache(_REMEMBERED)
 def _spelled(declaration: str) -> tuple[str, list[str] | None]:
     name, params = split_declaration(declaration)
     return spelling(name.removeprefix("&")), params and [_without_name(each) for each in params]
@@ -86,12 +88,17 @@ def matches(wanted: str, names: Collection[str], aliases: Mapping[str, str]) -> 
     given = [name for alias, name in aliases.items() if _spelled(alias) == target]
     if given := [name for name in given if name in names]:
         return given[:1]
-    return [
+    found = [
         name
         for name in names
         if (own := _spelled(demangle(name)))[0] == target[0]
         and (target[1] is None or own[1] in (None, target[1]))
     ]
+    # `k<1>` stands for `k<1u>` too, but not where there are both.
+    exact = split_declaration(wanted)[0].replace(" ", "")
+    return [
+        name for name in found if split_declaration(demangle(name))[0].replace(" ", "") == exact
+    ] or found
 
 
 def listing(names: Collection[str]) -> str:
@@ -107,7 +114,7 @@ def find_kernel(wanted: str, names: Collection[str], aliases: Mapping[str, str])
         raise ValueError(f"kernel {wanted!r} is overloaded; name one of: {listing(found)}")
     if found:
         return found[0]
-    advice = ". A template's instance must be in compile_module's names=" if "<" in wanted else ""
+    advice = ". Give a template's instance in compile_module's names=" if "<" in wanted else ""
     raise ValueError(
         f"the image has no kernel {wanted!r}; its kernels are: {listing(names)}{advice}"
     )

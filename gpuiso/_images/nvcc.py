@@ -16,7 +16,7 @@ from pathlib import Path
 from gpuiso._images.cache import Inputs, Stamp, stamp
 from gpuiso._images.compiler import FIRST_NAME_LINE, NAME_FILE, FailedError, Job, Output
 from gpuiso._images.options import values_of
-from gpuiso._images.sources import encode
+from gpuiso._images.sources import encode, is_as_saved
 from gpuiso.errors import UnsupportedError
 
 _PREPROCESSOR_FLAGS = {"define-macro": "-D", "undefine-macro": "-U", "include-path": "-I"}
@@ -63,10 +63,12 @@ class Nvcc:
     name = "nvcc"
     for_old_devices = "use that of a CUDA 12 toolkit"
     own_folders: Sequence[str] = ()
-    toolkit_folders: Sequence[str] = ()
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self._path, self._root = path, Path(path).resolve().parent.parent
+        self.toolkit_folders: Sequence[str] = [
+            str(self._root / folder) for folder in ("include", "include/cccl")
+        ]
         about = self._call("--version")
         if not (release := re.search(r"release (\d+)\.(\d+)", about)):
             raise FailedError(about)
@@ -81,15 +83,16 @@ class Nvcc:
             source, flags, ptx, cubin, rule = (
                 Path(folder, f"source.{suffix}") for suffix in ("cu", "flags", "ptx", "cubin", "d")
             )
-            source.write_bytes(encode(_whole_source(job)))
+            source.write_bytes(encode(_whole_source(job, inputs)))
             # nvcc puts its arguments through a shell, but gcc reads this file for itself.
             flags.write_bytes(os.fsencode("\n".join(map(_quoted, _preprocessor_flags(job)))))
             left_out = {*_PREPROCESSOR_FLAGS, "pre-include"}
-            options = [option.text for option in job.options if option.name not in left_out]
-            options.append(f"-arch={job.architecture}")
-            self._call(
-                *options, f"-Xcompiler=@{flags}", "-MD", "-MF", rule, "-ptx", source, "-o", ptx
-            )
+            options = [f"-arch={job.architecture}"]
+            options += [option.text for option in job.options if option.name not in left_out]
+            from_file = "-Xcompiler=" + re.sub(r"[\\,]", r"\\\g<0>", "@" + _quoted(str(flags)))
+            log = self._call(from_file, "-MD", "-MF", rule, "-ptx", source, "-o", ptx, *options)
+            if not (ptx.exists() and rule.exists()):
+                raise FailedError(f"nvcc: error: it made no PTX with these options\n{log}")
             known = {job.program.path, *inputs.digests}
             for path in _prerequisites(os.fsdecode(rule.read_bytes())):
                 if not path.startswith(folder) and path not in known:
@@ -108,11 +111,10 @@ class Nvcc:
             return Output(code, cubin.read_bytes(), lowered)
 
     def _note_programs(self, job: Job, inputs: Inputs) -> None:
-        root = Path(self._path).resolve().parent.parent
         for path in (
             self._path,
-            root / "nvvm/bin/cicc",
-            root / "bin/ptxas",
+            self._root / "nvvm/bin/cicc",
+            self._root / "bin/ptxas",
             *(os.path.join(folder, "nvcc") for folder in _places()),
             *(os.path.join(folder, "gcc") for folder in os.get_exec_path()),
             *filter(None, map(shutil.which, values_of(job.options, "compiler-bindir"))),
@@ -133,25 +135,29 @@ class Nvcc:
         return done.stdout
 
 
-def _whole_source(job: Job) -> str:
+def _whole_source(job: Job, inputs: Inputs) -> str:
     program = job.program
-    first = map(program.pre_include, values_of(job.options, "pre-include"))
-    lines = [f'#include "{path}"\n' for path in first]
-    program.read_headers()  # Only for the cache, which must notice a header that hides another.
-    lines += [f"#line 1 {json.dumps(program.path, ensure_ascii=False)}\n", program.resolved]
+    lines = [f'#include "{path}"\n' for path in program.pre_includes]
+    saved = inputs.read(program.path)
+    if saved and is_as_saved(program.code, saved) and not set(program.path) & set('"\n'):
+        inputs.relative |= not os.path.isabs(program.path)
+        lines.append(f'#include "{Path(program.path).absolute()}"\n')
+    else:
+        lines += [f"#line 1 {json.dumps(program.path, ensure_ascii=False)}\n", program.elsewhere()]
     lines += [job.epilogue, f'\n#line {FIRST_NAME_LINE} "{NAME_FILE}"\n']
     return "".join(lines + [_ADDRESS.format(*pair) for pair in enumerate(job.expressions)])
 
 
 def _preprocessor_flags(job: Job) -> Iterator[str]:
-    yield f"-iquote{os.path.dirname(job.program.path) or '.'}"
+    if job.program.computed_includes:
+        yield f"-idirafter{os.path.dirname(job.program.path) or '.'}"
     for option in job.options:
         if option.name in _PREPROCESSOR_FLAGS:
             yield _PREPROCESSOR_FLAGS[option.name] + option.value
 
 
 def _quoted(flag: str) -> str:
-    return re.sub(r"""[\s'"\\]""", r"\\\g<0>", flag)
+    return re.sub(r"[^\w/.=-]", r"\\\g<0>", flag)
 
 
 def _prerequisites(rule: str) -> list[str]:

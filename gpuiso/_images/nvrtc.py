@@ -11,7 +11,7 @@ from typing import Any
 from gpuiso._base.files import refusal
 from gpuiso._images.cache import Inputs, stamp
 from gpuiso._images.compiler import FailedError, Job, Output
-from gpuiso._images.options import NVCC_ONLY, values_of
+from gpuiso._images.options import NVCC_ONLY
 from gpuiso._images.sources import encode
 from gpuiso.errors import UnsupportedError
 
@@ -69,11 +69,9 @@ class Nvrtc:
         flags = [option.text for option in job.options if option.name not in left_out]
         flags += [f"-I{folder}" for folder in (*self.own_folders, *self.toolkit_folders)]
         flags.append(f"-arch={job.architecture}")
-        first = [_PRELUDE] * job.prelude + values_of(job.options, "pre-include")
-        flags += [f"--pre-include={job.program.pre_include(name)}" for name in first]
-        headers = job.program.read_headers()
-        inputs.all_known &= not job.program.computed_includes
-        code = job.program.resolved if headers else job.program.as_written
+        first = [_PRELUDE] * job.prelude + job.program.pre_includes
+        flags += [f"--pre-include={path}" for path in first]
+        code, headers = job.program.in_memory()
         # NVRTC looks for included files beside the program's name, and shows the name in its log.
         (program,) = _checked(
             self._bindings.nvrtcCreateProgram(

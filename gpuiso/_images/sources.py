@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gpuiso._base.files import refusal
 from gpuiso._images.binaries import ELF_MAGIC, FATBIN_MAGIC
 from gpuiso._images.cache import Inputs
+from gpuiso._images.options import Option, values_of
 from gpuiso._images.text import decode, refuse_nul
 
 _COMMENT = r"//(?:\\\n|[^\n])*|/\*(?s:.*?)(?:\*/|\Z)"
 # A number comes first, since its digits may be set apart by apostrophes.
 _LITERAL = (
-    r"""(?<!\w)\d[\w.']*|R"(?P<delimiter>[^\s()\\]{0,16})\((?s:.*?)(?:\)(?P=delimiter)"|\Z)"""
+    r"(?<!\w)\d[\w.']*"
+    r"""|\b(?:u8|[uUL])?R"(?P<delimiter>[^\s()\\]{0,16})\((?s:.*?)(?:\)(?P=delimiter)"|\Z)"""
+    r"""|"(?:\\(?s:.)|[^"\\\n])*"?|'(?:\\.|[^'\\\n]){1,10}'"""
 )
-_LITERAL += r"""|"(?:\\(?s:.)|[^"\\\n])*"?|'(?:\\.|[^'\\\n]){1,10}'"""
-_GAP = r"(?:[ \t]|\\\n|/\*(?:[^*\n]|\*(?!/))*\*/)*"
+_GAP = r"(?:[ \t]|\\\n|/\*(?:[^*]|\*(?!/))*\*/)*"
 _INCLUDE = (
     rf"(?:\#{_GAP}include(?P<next>_next)?\b|__has_include{_GAP}\(){_GAP}"
     r"""(?P<header>"[^"\n]*"|<[^>\n]*>|\w+)"""
@@ -45,6 +47,11 @@ def encode(code: str) -> bytes:
     return code.encode(errors="surrogateescape")
 
 
+def is_as_saved(code: str, data: bytes) -> bool:
+    """Tell whether a compiler can have a file in place of its cleaned text."""
+    return encode(code).strip() == data.replace(b"\r\n", b"\n").strip()
+
+
 def _clean(data: bytes) -> str:
     """Take out what editors and web pages leave between tokens. Literals keep their value."""
 
@@ -62,19 +69,19 @@ def _clean(data: bytes) -> str:
     return code.replace(_END_OF_FILE, "?")  # Which the compiler refuses, and does not stop at.
 
 
-def namespaces(code: str) -> list[str]:
-    """List the namespaces that code opens, each by its whole name."""
-    scopes: list[str | None] = []
-    found: dict[str, None] = {}
-    tokens = rf"{_COMMENT}|{_LITERAL}|\bnamespace\s+(?P<name>[\w:]+)\s*\{{|[{{}}]"
-    for token in re.finditer(tokens, code):
-        if token["name"] or token[0] == "{":
-            scopes.append(token["name"])
-            if token["name"]:
-                found["::".join(filter(None, scopes))] = None
+def qualified(wanted: Collection[str], code: str) -> dict[str, set[str]]:
+    """Give each name with the namespaces in which code mentions it, outside any function."""
+    scopes: list[str | None] = []  # None within a function or a class.
+    found: dict[str, set[str]] = {name: set() for name in wanted}
+    opening = r"""\bnamespace\s*(?P<name>[\w:]*)\s*\{|\bextern\s*"C"\s*\{"""
+    for token in re.finditer(rf"{_COMMENT}|(?P<open>{opening})|{_LITERAL}|\w+|[{{}}]", code):
+        if token["open"] or token[0] == "{":
+            scopes.append(token["name"] or "" if token["open"] else None)
         elif token[0] == "}":
             del scopes[-1:]
-    return list(found)
+        elif token[0] in found and None not in scopes:
+            found[token[0]].add("::".join(filter(None, [*scopes, token[0]])))
+    return {name: places or {name} for name, places in found.items()}
 
 
 class Program:
@@ -84,62 +91,77 @@ class Program:
     """
 
     def __init__(
-        self, path: str, code: str, folders: Sequence[str], installed: Sequence[str], inputs: Inputs
+        self,
+        path: str,
+        code: str,
+        options: Sequence[Option],
+        installed: Sequence[str],
+        inputs: Inputs,
     ) -> None:
-        self.path = path
+        self.path, self.code, self._inputs = path, code, inputs
         self.computed_includes = False  # Whether a macro names a header, which is then unknown.
-        self._folders, self._inputs = [*folders, *installed], inputs
-        self._installed = {os.path.realpath(folder) for folder in installed}
+        self._folders, self._installed = values_of(options, "include-path"), installed
+        self._looks_beside = all(option.name != "no-source-include" for option in options)
         self._by_identity: dict[str, str] = {}
         self._unread: list[tuple[str, bytes]] = []
+        self._needs_places = False  # Whether an #include_next depends on where its file was found.
         self._headers: dict[str, str] = {}
+        self.pre_includes = [
+            self._find(name, [""]) or name for name in values_of(options, "pre-include")
+        ]
+        self._resolved = self._resolve(code, path)
         self._any_cleaned = False
-        self.as_written = code
-        self.resolved = self._resolve(code, path)
-
-    def pre_include(self, name: str) -> str:
-        """Add a header that an option names, and give its path if it was found."""
-        return self._find(name, "") or name
-
-    def read_headers(self) -> dict[str, str]:
-        """Give the text of every header by its path; or none, if all can be read as they are."""
         while self._unread:
-            path, data = self._unread.pop()
-            code = _clean(data)
-            as_it_is = encode(code).strip() == data.replace(b"\r\n", b"\n").strip()
-            self._any_cleaned |= not as_it_is
-            self._headers[path] = self._resolve(code, path).replace("\0", " ")
-        return self._headers if self._any_cleaned else {}
+            header, data = self._unread.pop()
+            text = _clean(data)
+            self._any_cleaned |= not is_as_saved(text, data)
+            self._headers[header] = self._resolve(text, header).replace("\0", " ")
+        self.text = "\n".join([*self._headers.values(), code])
+        stamped = re.search("__(?:DATE|TIME)", self.text + "".join(each.text for each in options))
+        inputs.all_known &= not (stamped or self.computed_includes or self._needs_places)
 
-    def _resolve(self, code: str, path: str) -> str:
+    def in_memory(self) -> tuple[str, dict[str, str]]:
+        """Give the source, and the headers by their paths unless all can be read as they are."""
+        if self._any_cleaned and not self._needs_places:
+            return self._resolved, self._headers
+        return self.code, {}
+
+    def elsewhere(self) -> str:
+        """Give the source in a form that finds the headers beside it from another folder."""
+        return self._resolve(self.code, self.path, only_beside=True)
+
+    def _resolve(self, code: str, path: str, *, only_beside: bool = False) -> str:
         """Give the code with each header of the user's named by its path."""
 
         def replace(token: re.Match[str]) -> str:
             if not (header := token["header"]):
                 return token[0]
-            if token["next"] or header[0] not in '"<':
+            if header[0] not in '"<':
                 self.computed_includes = True
                 return token[0]
-            found = self._find(header[1:-1], os.path.dirname(path) if header[0] == '"' else None)
+            self._needs_places |= bool(token["next"])
+            beside = [os.path.dirname(path)] * (header[0] == '"' and self._looks_beside)
+            found = self._find(header[1:-1], beside, only_beside)
             if not found or set(found) & set('"\\\n'):
                 return token[0]
             return f'{token[0].removesuffix(header)}"{found}"'
 
-        if "__TIME" in code or "__DATE__" in code:
-            self._inputs.all_known = False
         return re.sub(f"{_COMMENT}|{_LITERAL}|{_INCLUDE}", replace, code)
 
-    def _find(self, name: str, beside: str | None) -> str | None:
-        for folder in self._folders if beside is None else [beside, *self._folders]:
+    def _find(self, name: str, beside: list[str], only_beside: bool = False) -> str | None:
+        for folder in beside if only_beside else [*beside, *self._folders]:
             path = os.path.join(folder, name)
-            if folder != beside and os.path.realpath(folder) in self._installed:
-                if self._inputs.note(path):
-                    return None
-            elif (data := self._inputs.read(path)) is not None:
-                identity = os.path.realpath(path)  # One name for a file, for `#pragma once`.
+            if (data := self._inputs.read(path)) is not None:
+                if not os.path.isabs(path):
+                    path, self._inputs.relative = os.path.join(os.getcwd(), path), True
+                # One name for a file, for `#pragma once`; but a link has neighbours of its own.
+                parent, base = os.path.split(path)
+                identity = os.path.join(os.path.realpath(parent), base)
                 if identity not in self._by_identity:
-                    self._by_identity[identity] = os.path.join(os.getcwd(), path)
-                    self._unread.append((self._by_identity[identity], data))
-                    self._inputs.relative |= not os.path.isabs(path)
+                    self._by_identity[identity] = path
+                    self._unread.append((path, data))
                 return self._by_identity[identity]
+        for folder in () if only_beside else self._installed:
+            if self._inputs.note(os.path.join(folder, name)):
+                break
         return None

@@ -11,26 +11,25 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from itertools import accumulate, chain, pairwise
+from collections.abc import Collection
+from itertools import accumulate
 
 from gpuiso._base.files import refusal
 from gpuiso._base.params import MAX_PARAM_BYTES, Entry, Param, ParamType, lay_out, param_bytes
+from gpuiso._ptx.calls import NAME, functions, grid_behaviour
 from gpuiso.errors import CompileError
 
 MAX_NESTING = 128
 
-_NAME = r"[A-Za-z_$%][\w$]*"
 _NUMBER = r"(?:0[xX][0-9a-fA-F]{1,16}|0[0-7]{0,22}|[1-9][0-9]{0,19})U?\b"
 _COMMENT_OR_STRING = r'//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"[^"\n]*"?'
-_FUNCTION = r"\.(entry|func)\b"
-_HEADER = rf"\s*({_NAME})\s*(?:\(([^()]*)\))?"
+_HEADER = rf"\s*({NAME})\s*(?:\(([^()]*)\))?"
 _PARAM = rf"""(?x) \s* \.param
     (?: \s* \.align \s+ (?P<align>{_NUMBER}) )?
     \s* \.(?P<letter>[bfsu]) (?P<bits>8|16|32|64|128) \b
     (?: \s* (?P<ptr>\.ptr) (?: \s* \.(?P<space>global|const|local|shared) )? )?
     (?: \s* \.align \s+ (?P<later_align>{_NUMBER}) )?
-    \s* (?P<name>{_NAME}) \s* (?: \[ \s* (?P<count>{_NUMBER}) \s* \] \s* )?"""
+    \s* (?P<name>{NAME}) \s* (?: \[ \s* (?P<count>{_NUMBER}) \s* \] \s* )?"""
 _STATEMENT = r"""(?x)
       (?P<boundary> [{}] | [\w$%]+ \s* : )
     | \.loc \b [\s\d]* (?: , [^\n]* )?
@@ -53,8 +52,8 @@ def read_entries(code: str) -> dict[str, Entry]:
     """Give the kernels defined in `code`, which is ASCII PTX without comments."""
     _check_nesting(code)
     entries = {}
-    syncing, waiting = _grid_behaviour(code)
-    for kind, text in _functions(code):
+    syncing, waiting = grid_behaviour(code)
+    for kind, text in functions(code):
         header = re.match(_HEADER, text) if kind == "entry" else None
         if header is None:
             continue
@@ -72,47 +71,6 @@ def read_entries(code: str) -> dict[str, Entry]:
             awaits_previous_grid=name in waiting,
         )
     return entries
-
-
-def _functions(code: str) -> Iterator[tuple[str, str]]:
-    # Functions do not nest, so each runs up to the next: no need to trust the braces.
-    for function, following in pairwise(chain(re.finditer(_FUNCTION, code), [None])):
-        if function:
-            yield function[1], code[function.end() : following.start() if following else None]
-
-
-class _CallGraph:
-    """Which functions name which others."""
-
-    def __init__(self, code: str) -> None:
-        self._bodies = {}
-        for _, text in _functions(code):
-            if header := re.match(rf"\s*(?:\([^()]*\)\s*)?({_NAME})(?![\w$])[^;{{]*\{{", text):
-                self._bodies[header[1]] = text[header.end() : text.rfind("}")]
-        self._callers = defaultdict(list)
-        for name, body in self._bodies.items():
-            for callee in self._bodies.keys() & re.findall(_NAME, body):
-                self._callers[callee].append(name)
-
-    def reaching(self, instruction: str) -> set[str]:
-        """Name the functions that have an instruction, or call one that has."""
-        waiting = [name for name, body in self._bodies.items() if re.search(instruction, body)]
-        reached = set()
-        while waiting:
-            if (name := waiting.pop()) not in reached:
-                reached.add(name)
-                waiting += self._callers[name]
-        return reached
-
-
-def _grid_behaviour(code: str) -> tuple[set[str], set[str]]:
-    """Name the functions that sync their grid, and those that wait for the previous one."""
-    if "%envreg" not in code and "griddepcontrol" not in code:
-        return set(), set()
-    reaching = _CallGraph(code).reaching
-    # grid.sync() finds the driver's barrier through %envreg, traps without one, and counts in it.
-    syncing = reaching(r"%envreg[12]\b") & reaching(r"\btrap\b") & reaching(r"\batom\.")
-    return syncing, reaching(r"\bgriddepcontrol\s*\.wait\b")
 
 
 def _check_nesting(code: str) -> None:
@@ -209,7 +167,7 @@ def _find_uses(body: str, names: Collection[str], last_use: int) -> dict[str, se
     written once holds its value everywhere. Any other is followed only to the next label or
     brace, where control may join or a name may change its meaning.
     """
-    find_names = re.compile(_NAME).findall
+    find_names = re.compile(NAME).findall
     writes = Counter(
         register
         for statement in re.finditer(_STATEMENT, body)
@@ -229,7 +187,7 @@ def _find_uses(body: str, names: Collection[str], last_use: int) -> dict[str, se
             continue
         copied = None
         if opcode.startswith("ld.param"):
-            loaded = re.fullmatch(rf",\s*\[\s*({_NAME})\s*(?:\+\s*0\s*)?\]\s*", sources)
+            loaded = re.fullmatch(rf",\s*\[\s*({NAME})\s*(?:\+\s*0\s*)?\]\s*", sources)
             if loaded and loaded[1] in names:
                 copied = loaded[1]
                 uses[copied].add(opcode.rpartition(".")[2])

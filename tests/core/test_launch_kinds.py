@@ -20,7 +20,13 @@ __global__ void rotate(int *a) {
     meet();
     if (threadIdx.x == 0) a[blockIdx.x] = next;
 }
-__global__ void rank(int *a) { a[cg::this_grid().thread_rank()] = 1; }
+__global__ void rank(int *a) {
+    if (!a) __trap();
+    atomicAdd(a, cg::this_grid().thread_rank());
+}
+__device__ void pass() {}
+__device__ void (*steps[])() = {pass, meet};
+__global__ void indirect(int step) { steps[step](); }
 """
 HOPPER = """
 #include <cooperative_groups.h>
@@ -64,7 +70,7 @@ def hopper(runtime, tenant):
     return tenant.compile_module(HOPPER, options=[f"-DDELAY={10**8 if ON_GPU else 0}"])
 
 
-@pytest.mark.parametrize("options", [[], ["-G"]])
+@pytest.mark.parametrize("options", [[], ["-G"], ["-G -DCG_DEBUG"]])
 def test_a_kernel_that_syncs_its_grid_runs_in_every_form(tenant, options):
     module = tenant.compile_module(COOPERATING, options=options)
     kernel, a = module.kernel("rotate"), tenant.to_device(np.arange(8, dtype="i4"))
@@ -75,11 +81,13 @@ def test_a_kernel_that_syncs_its_grid_runs_in_every_form(tenant, options):
     with tenant.capture() as graph:
         bound()
     graph.launch()
+    module.kernel("indirect").launch(1, grid=2, block=1)
     assert a.to_numpy().tolist() == [5, 6, 7, 0, 1, 2, 3, 4]
     too_many = kernel.max_active_blocks(32) + 1
     with pytest.raises(LaunchConfigError, match=r"grid.sync\(\).*cooperative.*max_active_blocks"):
         kernel.launch(a, grid=too_many, block=32)
-    module.kernel("rank").configure(100 * too_many, 32)
+    if "CG_DEBUG" not in str(options):  # With that, this_grid() itself syncs.
+        module.kernel("rank").configure(100 * too_many, 32)
 
 
 @pytest.mark.parametrize("isolation", ["stream_isolated", "context_isolated"])

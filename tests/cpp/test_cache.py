@@ -88,7 +88,8 @@ def test_options_devices_and_working_directories_have_their_own_entries(builds, 
     [
         '#define NAME "value.h"\n#include NAME\n',
         '#if __has_include("value.h")\n#include "value.h"\n#else\n#define VALUE 9\n#endif\n',
-        '/* a */ # /* b */ include \\\n"value.h"\n',
+        '/* a */ # /* b\n */ include \\\n"value.h"\n',
+        '#define ERR ""\n__device__ char s[] = ERR"bad(";\n#include "value.h"\n',
     ],
 )
 def test_a_header_is_noticed_however_it_is_included(source):
@@ -96,6 +97,22 @@ def test_a_header_is_noticed_however_it_is_included(source):
     assert answer(source) == 1
     Path("value.h").write_text("#define VALUE 2\n")
     assert answer(source) == 2
+
+
+def test_the_header_that_is_noticed_is_the_one_that_was_used():
+    for folder in ("a", "b"):
+        Path(folder).mkdir()
+        Path(folder, "link.h").symlink_to("../shared.h")
+    Path("shared.h").write_text('#include "value.h"\n')
+    linked = '#if 0\n#include "a/link.h"\n#endif\n' + SOURCE.replace("value.h", "b/link.h")
+    for value in (2, 3):
+        Path("b/value.h").write_text(f"#define VALUE {value}\n")
+        assert answer(linked) == answer(SOURCE, "--no-source-include -Ib") == value
+
+
+def test_what_depends_on_the_clock_is_not_kept(folder):
+    assert answer("__device__ int answer = sizeof(NOW);", "-DNOW=__TIME__") == 9
+    assert not folder.exists()
 
 
 def test_a_header_that_changes_meanwhile_is_not_trusted(monkeypatch):

@@ -34,6 +34,15 @@ __device__ __half small[4];
 __device__ __nv_bfloat16 brain;
 __device__ const float *pointers[2];
 __device__ Pair record;
+__managed__ int managed;
+namespace cfg { extern "C" { __device__ double unmangled[2]; } }
+template <class T> __global__ void summed(decltype(T() + T()) *out) {}
+template <class T, int N> __global__ void rows(T (*out)[N + 1]) {}
+template __global__ void summed<float>(float *);
+template __global__ void rows<float, 2>(float (*)[3]);
+template <auto N> __global__ void width(int *out) { *out = sizeof(N); }
+template __global__ void width<1>(int *);
+template __global__ void width<1L>(int *);
 """
 NAMES = ["t<unsigned, 10>", "t<__half, 10, false>", "mode<FAST>", "dependent<Pair>", "each<double>"]
 
@@ -62,6 +71,8 @@ def test_kernels_are_found_however_cpp_spells_them(module, run):
         ("t<uint32_t, 10u, true>", [], 14),
         ("t<half, 10, false>(int*)", [], 12),
         ("mode< FAST >", [], 21),
+        ("width<1>", [], 4),
+        ("width<1l>", [], 8),
     ]:
         assert run(module.kernel(name), *args) == expected, name
     assert module.kernel("over(int *)") is module.kernel("_Z4overPi")
@@ -77,6 +88,8 @@ def test_variables_have_their_dtype_and_shape(module, run):
         ("small", "float16", (4,)),
         ("brain", "bfloat16", ()),
         ("pointers", "uint64", (2,)),
+        ("managed", "int32", ()),
+        ("cfg::unmangled", "float64", (2,)),
         ("record", "uint8", (8,)),
     ]:
         variable = module.symbol(name)
@@ -87,7 +100,7 @@ def test_variables_have_their_dtype_and_shape(module, run):
 
 
 def test_types_are_known_where_the_mangled_name_lacks_them(module, run):
-    for name in ("plain", "dependent<Pair>"):
+    for name in ("plain", "dependent<Pair>", "summed<float>", "rows<float, 2>"):
         with pytest.raises(TypeMismatchWarning, match="holds float64"):
             run(module.kernel(name), dtype="f8")
 
@@ -97,7 +110,7 @@ def test_errors_show_cpp_names(tenant):
     with pytest.raises(ValueError, match=r"overloaded.*over\(int\*, const float\*\)"):
         module.kernel("over")
     with pytest.raises(
-        ValueError, match=r"no kernel 't<int, 1>'.*t<unsigned int, 10, true>.*names="
+        ValueError, match=r"no kernel 't<int, 1>'.*t<unsigned int, 10u, true>.*names="
     ):
         module.kernel("t<int, 1>")
     with pytest.raises(ValueError, match=r"no kernel 'k'.*cfg::inner::k\(int\*\)") as caught:

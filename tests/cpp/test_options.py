@@ -28,12 +28,20 @@ from gpuiso._images.options import architecture, read_options
         (['-I"/a b" -I /c,/d'], "include-path=/a b|include-path=/c|include-path=/d"),
         (["-std c++20 -maxrregcount=32 -lineinfo"], "std=c++20|maxrregcount=32|-lineinfo"),
         (["-O3 -g -m64 -c -o k.o -lcublas -L/lib -x cu --threads 4", ""], ""),
+        (["-Wall -Werror -DA", "-O -DB -Werror", "all-warnings"], "define-macro=A|define-macro=B"),
+        (["-DN=4 -x cu -t 4 -pthread -Wno-unused -MD -MF k.d"], "define-macro=N=4"),
+        (["-isystem s -Ii"], "include-path=i|include-path=s"),
+        (["-Xcicc", "-O3", "--new-flag 3", "-other", "4"], "Xcicc=-O3|new-flag=3|-other=4"),
+        (
+            ['-DA=1 \\\n "-DB=2 3" -DC=\\"c\\"'],
+            'define-macro=A=1|define-macro=B=2 3|define-macro=C="c"',
+        ),
         (["-Xptxas -v -O1 -DA"], "ptxas-options=-v -O1|define-macro=A"),
         (["-Xcompiler", "-fPIC,-DA=1"], "define-macro=A=1|compiler-options=-fPIC"),
     ],
 )
 def test_an_item_gives_each_of_its_flags(items, flags):
-    found = read_options(items, "int rows, cols;")
+    found = read_options(items, "int rows, cols, x, t;")
     assert "|".join(option.text.removeprefix("--") for option in found) == flags
 
 
@@ -43,6 +51,8 @@ def test_an_item_gives_each_of_its_flags(items, flags):
     [
         (["-DN=h -w"], "could be a flag or a subtraction"),
         (["-lineinfo", "-I"], "needs a value"),
+        (["-std -DA"], "needs a value"),
+        (["--options-file=o.txt"], "not supported"),
         (["kernel.cu"], "not a flag"),
         (["-Xcompiler=-include,x.h"], "an option of its own"),
     ],
@@ -106,3 +116,15 @@ def test_options_for_ptxas_get_a_cubin_to_act_on(compiler):
         "cubin",
     )
     assert slow.size == fast.size and len(slow.data) > len(fast.data)
+
+
+def test_a_subtraction_may_name_what_a_header_or_another_macro_declares(tenant, run, tmp_path):
+    (tmp_path / "k.h").write_text("constexpr int x = 9, lda = 2;")
+    source = "#include <k.h>\n__global__ void k(int *out) { *out = V; }"
+    options = [f"-DV=x -lda -one -I{tmp_path} -lcublas", "-Done=1"]
+    assert run(tenant.compile(source, "k", options=options)) == 6
+
+
+def test_an_option_with_which_nvcc_makes_nothing_is_refused(tenant):
+    with pytest.raises(CompileError, match="no PTX"):
+        tenant.compile_module("__device__ int x;", options=["--dryrun"], compiler="nvcc")

@@ -110,3 +110,48 @@ def test_without_nvcc_the_error_names_the_extra(tenant, monkeypatch):
         tenant.compile_module("__device__ int unseen;", compiler="nvcc")
     with pytest.raises(ValueError, match="'nvrtc' or 'nvcc', not 'clang'"):
         tenant.compile_module("__device__ int unseen;", compiler="clang")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_each_header_is_the_one_that_the_rules_pick(
+    tenant, run, compiler, encoding, tmp_path, monkeypatch
+):
+    files = {
+        "c.h": "#define C 9",
+        "lib/a.h": '#include "c.h"',
+        "near/c.h": "#pragma once\n#include_next <c.h>",
+        "far/c.h": "#define C 1",
+        "system/c.h": "#define C 8",
+        "shared.h": '#include "d.h"',
+        "one/d.h": "#define D 7",
+        "two/d.h": "#define D 2",
+        "by_macro.h": "#define E 3",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    for folder in ("one", "two"):
+        (tmp_path / folder / "link.h").symlink_to("../shared.h")
+    source = """#include "lib/a.h"
+        #if 0
+        #include "one/link.h"
+        #endif
+        #include "two/link.h"
+        #define NAME "by_macro.h"
+        #include NAME
+        #define VALUE 100 * C + 10 * D + E
+        """
+    (tmp_path / "k.cu").write_text(source + STORE, encoding)
+    (tmp_path / "temporary, files").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary, files"))
+    options = [f"-isystem {tmp_path}/system -I{tmp_path}/near -I{tmp_path}/far"]
+    assert run(tenant.compile(tmp_path / "k.cu", "k", options=options, compiler=compiler)) == 123
+
+
+def test_a_working_directory_is_not_needed(tenant, run, tmp_path, monkeypatch):
+    (tmp_path / "value.h").write_text("#define VALUE 4\n")
+    (tmp_path / "k.cu").write_text('#include "value.h"\n' + STORE)
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert run(tenant.compile(tmp_path / "k.cu", "k")) == 4

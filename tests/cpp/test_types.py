@@ -43,6 +43,7 @@ SOURCE = """
 #include <cuda_fp8.h>
 struct Pair { int a; float b; };
 __device__ float variable;
+__global__ void range(const float *begin, const float *end) { variable = end - begin; }
 __global__ void copy(float *out, const float *in) { *out = __ldcs(in); }
 """
 SOURCE += "".join(f"__global__ void take{n}(int, {kind}) {{}}\n" for n, kind in enumerate(POINTERS))
@@ -182,6 +183,7 @@ def test_a_complex_parameter_takes_any_number(echo, kind, dtype):
     for value in (1 + 2j, 3, 0.5, np.float64(0.25), np.complex64(2j), np.complex128(1 - 1j)):
         assert echo(kind, value, dtype) == value
     assert echo(kind, (1, 2), dtype) == 1 + 2j
+    assert warns(echo, kind, np.int64(2), dtype) == (dtype == "c8")  # There it may be its bits.
 
 
 def test_a_vector_takes_a_tuple_a_list_or_an_array(echo):
@@ -245,6 +247,9 @@ def test_an_integer_for_a_pointer_must_not_be_another_tenants(runtime, tenant, o
     assert out.item() == 4
     with pytest.raises(OwnershipError):
         copy(out, theirs.ptr)
+    with pytest.raises(OwnershipError):
+        copy(out, theirs.ptr + 8)
+    module.kernel("range").launch(shared, theirs.ptr + 8, grid=1, block=1)
     module.kernel("echo_size_t").launch(tenant.alloc(8), theirs.ptr, grid=1, block=1)
     addresses = [0, 8, -1, large[0].ptr, variable.ptr]
     other.close()
@@ -264,6 +269,19 @@ def test_an_integer_for_a_pointer_must_not_be_another_tenants(runtime, tenant, o
 def test_a_signature_gives_a_pointer_its_type(tenant, probes, signature, silent, loud):
     launch = probes.kernel("increment", signature).configure(1, 1)
     assert [warns(launch, tenant.zeros(4, each)) for each in (silent, loud)] == [False, True]
+
+
+def test_a_ctypes_type_that_numpy_lacks_is_only_unknown(tenant, probes):
+    class Opaque(ctypes.Structure):
+        pass
+
+    class Holder(ctypes.Structure):
+        _fields_ = (("data", ctypes.POINTER(ctypes.c_float)),)
+
+    targets = [Opaque, Holder, ctypes.c_char_p, ctypes.c_wchar, ctypes.POINTER(ctypes.c_float)]
+    for item in map(ctypes.POINTER, targets):
+        assert not warns(probes.kernel("increment", [item]).configure(1, 1), tenant.zeros(1, "f8"))
+    assert probes.kernel("increment", [Holder]).params[0].kind == "bytes"
 
 
 def test_a_signature_gives_signs_and_conversions(tenant, probes):

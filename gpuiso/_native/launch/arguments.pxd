@@ -55,7 +55,8 @@ cdef class Signature:
 
 
 cdef Py_ssize_t convert(
-    Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers) except -1
+    Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers,
+    Py_ssize_t listed) except -1
 cdef int refuse_count(Signature signature, Py_ssize_t count) except -1
 cdef int name_refused_buffer(Signature signature, PyObject** args) except -1
 
@@ -95,6 +96,6 @@ cdef inline int pack(
         if gi_small_int(arg, &integer) and slot[i].lowest <= integer <= slot[i].highest:
             (<long long*>value)[0] = integer  # little-endian, so right at every width
         elif unlikely(not (is_exact_float(arg) and store_real(&slot[i], float_value(arg), value))):
-            buffer_count += convert(signature, i, <object>arg, value, buffers + buffer_count)
+            buffer_count = convert(signature, i, <object>arg, value, buffers, buffer_count)
     packed.params, packed.buffers, packed.buffer_count = params, buffers, buffer_count
     return 0

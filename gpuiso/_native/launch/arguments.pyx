@@ -108,21 +108,25 @@ cdef int settle(Slot* slot, Meaning* meaning, param, cpp_type) except -1:
 
 
 cdef Py_ssize_t convert(
-    Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers
+    Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers, Py_ssize_t listed
 ) except -1:
-    """Handles all but the commonest arguments. Returns how many buffers it listed."""
-    cdef Py_ssize_t listed = -1
+    """Handles all but the commonest arguments. Returns how many buffers are listed now."""
+    cdef Py_ssize_t added = -1
     try:  # Unlike `except`, this costs nothing while nothing is raised.
-        listed = convert_unnamed(signature, index, arg, value, buffers)
+        added = convert_unnamed(signature, index, arg, value, buffers + listed)
+        if added == 0 and signature.meanings[index].is_pointer:
+            added = -1
+            added = check_address(signature, (<uint64_t*>value)[0], buffers, listed)
     finally:
-        if listed < 0:
+        if added < 0:
             name_argument(signature, index, (TypeError, ValueError, BufferError, OwnershipError))
-    return listed
+    return listed + added
 
 
 cdef inline Py_ssize_t convert_unnamed(
     Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers
 ) except -1:
+    """Returns how many buffers it listed."""
     cdef Meaning* meaning = &signature.meanings[index]
     cdef PyTypeObject* buffer_type = signature.slots[index].buffer_type
     cdef Py_ssize_t i
@@ -137,9 +141,8 @@ cdef inline Py_ssize_t convert_unnamed(
         convert_bytes(signature, index, (<Struct>arg).content, value)
         for i in range(len((<Struct>arg).buffers)):
             buffers[i] = <PyObject*>(<Struct>arg).buffers[i]
-        if (<Struct>arg).buffers:
-            return len((<Struct>arg).buffers)
-    elif meaning.takes_bytes and not is_convertible(meaning, arg):
+        return len((<Struct>arg).buffers)
+    if meaning.takes_bytes and not is_convertible(meaning, arg):
         convert_bytes(signature, index, arg, value)
     elif meaning.lanes:
         convert_vector(signature, index, arg, value)
@@ -147,8 +150,6 @@ cdef inline Py_ssize_t convert_unnamed(
         convert_number(signature, index, arg, value)
     else:
         refuse_type(signature, index, arg)
-    if meaning.is_pointer:
-        check_address(signature, (<uint64_t*>value)[0])
     return 0
 
 
@@ -184,7 +185,7 @@ cdef inline int convert_number(Signature signature, Py_ssize_t index, arg, char*
 cdef int convert_vector(Signature signature, Py_ssize_t index, arg, char* value) except -1:
     cdef Meaning* meaning = &signature.meanings[index]
     cdef Py_ssize_t lane
-    if isinstance(arg, (tuple, list)) or (is_a(arg, numpy_array) and arg.ndim == 1):
+    if isinstance(arg, (tuple, list, range)) or (is_a(arg, numpy_array) and arg.ndim == 1):
         if len(arg) != meaning.lanes:
             raise TypeError(
                 f"{describe(signature, index)} takes {meaning.lanes} numbers, not {len(arg)}")
@@ -222,12 +223,18 @@ cdef int convert_bytes(Signature signature, Py_ssize_t index, arg, char* value) 
     return 0
 
 
-cdef inline int check_address(Signature signature, uint64_t address) except -1:
+cdef inline int check_address(
+    Signature signature, uint64_t address, PyObject** earlier, Py_ssize_t count
+) except -1:
     cdef uint64_t own = signature.tenant.context.owner_id
     cdef uint64_t owner = signature.tenant.heap.device_memory.addresses.owner_of(address, own)
-    if owner != own and not is_shared_with(signature.tenant, address, 1):
-        raise signature.tenant.context.foreign(f"address {address:#x}", owner)
-    return 0
+    cdef Py_ssize_t i
+    if owner == own or is_shared_with(signature.tenant, address, 1):
+        return 0
+    for i in range(count):  # The end of a range, where a neighbour's memory may begin.
+        if address == (<Allocation>earlier[i]).address + (<Allocation>earlier[i]).byte_count:
+            return 0
+    raise signature.tenant.context.foreign(f"address {address:#x}", owner)
 
 
 cdef int name_refused_buffer(Signature signature, PyObject** args) except -1:
@@ -293,7 +300,9 @@ cdef int warn_of_integer(Signature signature, Py_ssize_t index, arg) except -1:
 
 
 cdef int warn_of_bits(Signature signature, Py_ssize_t index, dtype) except -1:
-    if dtype.kind in "iu" and signature.params[index].kind == "bytes":  # Its bits, on purpose.
+    # Integers carry small floats and packed vectors. But np.int64(2) is also a complex number.
+    if (dtype.kind in "iu" and signature.params[index].kind == "bytes"
+            and not is_complex(&signature.meanings[index])):
         return 0
     element = signature.cpp_types[index].element
     if elements.cannot_be(dtype) & elements.ELEMENTS.get(element, 0):

@@ -29,10 +29,11 @@ cdef int settle_kinds(
         grid = tuple(shape.grid)
         if grid[0] * grid[1] * grid[2] > (room := blocks_at_once(function, shape)):
             why = "" if cooperative else "it calls grid.sync(), so its launch is cooperative, and "
+            remedy = "" if cooperative else ". For a larger grid, compile it without that call"
             raise function.refusal(
                 f"grid={grid}: {why}a cooperative launch runs all its blocks at once. The tenant's "
                 f"{context.sm_count} SMs hold {room} of them; kernel.max_active_blocks(block) "
-                "gives that limit")
+                f"gives that limit{remedy}")
         shape.kinds |= COOPERATIVE
     if dependent:
         shape.kinds |= DEPENDENT
