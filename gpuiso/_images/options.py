@@ -107,7 +107,8 @@ def read_options(items: Iterable[str], code: str | None) -> list[Option]:
 
 
 def _option(name: str, value: str) -> Option:
-    return Option(name, value, f"--{name}={value}")
+    dashes = "-" if name.startswith("X") else "--"  # Those have no long name.
+    return Option(name, value, f"{dashes}{name}={value}")
 
 
 def values_of(options: Iterable[Option], name: str) -> list[str]:

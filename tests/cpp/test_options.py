@@ -31,7 +31,7 @@ from gpuiso._images.options import architecture, read_options
         (["-Wall -Werror -DA", "-O -DB -Werror", "all-warnings"], "define-macro=A|define-macro=B"),
         (["-DN=4 -x cu -t 4 -pthread -Wno-unused -MD -MF k.d"], "define-macro=N=4"),
         (["-isystem s -Ii"], "include-path=i|include-path=s"),
-        (["-Xcicc", "-O3", "--new-flag 3", "-other", "4"], "Xcicc=-O3|new-flag=3|-other=4"),
+        (["-Xcicc", "-O3", "--new-flag 3", "-other", "4"], "-Xcicc=-O3|new-flag=3|-other=4"),
         (
             ['-DA=1 \\\n "-DB=2 3" -DC=\\"c\\"'],
             'define-macro=A=1|define-macro=B=2 3|define-macro=C="c"',
@@ -88,6 +88,7 @@ def test_a_makefiles_line_applies_whole(tenant, compiler, tmp_path):
     options = [
         f"-I{folder}",
         "-O3 -std=c++20 -DSUM=Sum<1,2> --expt-relaxed-constexpr -Xcompiler -fPIC -arch=native",
+        "-Xcicc -O3 -Xcudafe --display_error_number -ccbin g++",
         '-include first.h -DTEXT="a, $HOME `b` \\\\ \'"',
     ]
     module = tenant.compile_module(source, options=options, compiler=compiler)
