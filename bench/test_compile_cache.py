@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -27,6 +28,7 @@ TARGETS = [
 
 def compile_twice(folder, source, compiler):
     os.environ.update(GPUISO_CACHE_DIR=str(folder), GPUISO_CACHE_SIZE="")
+    sys.dont_write_bytecode = False  # A wheel's is precompiled.
     milliseconds = []
     with Runtime() as runtime:
         tenant = runtime.create_tenant("a")
