@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.peers import PeerProcess
 
-from gpuiso._images.nvrtc import compile_cuda
+from gpuiso._images.compiling import compile_cuda
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +30,7 @@ def unstarted():
 def together():
     """The PTX of together.cu, which `cuda` then has in place of hazards.ptx."""
     source = Path(__file__).with_name("together.cu")
-    images, _ = compile_cuda(source, "rotate", (), compute_capability=(9, 0), driver_version=13000)
+    images = compile_cuda(source, compute_capability=(9, 0), driver_version=13000)
     return images[0].data
 
 
