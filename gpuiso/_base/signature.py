@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuiso._base.cpp_types import parse_type
+from gpuiso._base.cpp_types import parse_type, split_list
 from gpuiso._base.elements import ELEMENTS
 from gpuiso._base.params import MAX_PARAM_BYTES, CppType, Param, ParamType, lay_out, param_bytes
 
@@ -109,18 +109,9 @@ def _split_declarations(text: str) -> list[str]:
     text = text.strip()
     if text.startswith("(") and text.endswith(")"):
         text = text[1:-1].strip()
-    if text in ("", "void"):
-        return []
-    declarations = []
-    start = depth = 0
-    for mark in re.finditer(r"[<>,]", text):  # A template's commas separate nothing.
-        depth += (mark[0] == "<") - (mark[0] == ">")
-        if mark[0] == "," and depth == 0:
-            declarations.append(text[start : mark.start()])
-            start = mark.end()
-    if depth:
+    if text.count("<") != text.count(">"):
         raise ValueError("signature has unbalanced angle brackets")
-    return [*declarations, text[start:]]
+    return split_list(text)
 
 
 def _declare(item: object, index: int) -> tuple[str, ParamType]:

@@ -73,13 +73,10 @@ def _is_settled(option: Option, compiler: Compiler) -> bool:
 def _address_of(name: str) -> str:
     """A cast picks one of several overloads."""
     name = name.strip().removeprefix("&")
-    outer = outline(name)
     if name.startswith(("(", "static_cast")):
         return name
-    if outer.endswith(")"):
-        start = outer.rfind("(")
-        return f"static_cast<void (*){name[start:]}>(&{name[:start].removeprefix('void ')})"
-    return f"&{name}"
+    name, params = names.split_declaration(name)
+    return f"&{name}" if params is None else f"static_cast<void (*)({', '.join(params)})>(&{name})"
 
 
 def _settle(name: str, aliases: dict[str, str], image: Image, refusal: FailedError | None) -> str:
@@ -91,7 +88,7 @@ def _settle(name: str, aliases: dict[str, str], image: Image, refusal: FailedErr
     if len(found) == 1:
         return found[0]
     if found:
-        reason = f"kernel {name!r} is overloaded; name one of: {names.listing(found)}"
+        reason = names.overloaded(name, found)
         raise CompileError(reason, refusal.log if refusal else reason)
     cause = refusal.errors[0].partition("error: ")[2] if refusal else ""
     message = f"the source has no kernel {name!r}{f' ({cause})' if cause else ''}"

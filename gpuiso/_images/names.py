@@ -107,11 +107,16 @@ def listing(names: Collection[str]) -> str:
     return text + (f" and {len(names) - _MOST_SHOWN} more" if len(names) > _MOST_SHOWN else "")
 
 
+def overloaded(wanted: str, found: Collection[str]) -> str:
+    """Say that a name means several kernels."""
+    return f"kernel {wanted!r} is overloaded; name one of: {listing(found)}"
+
+
 def find_kernel(wanted: str, names: Collection[str], aliases: Mapping[str, str]) -> str:
     """Give the image's name for a kernel, or raise ValueError."""
     found = matches(wanted, names, aliases)
     if len(found) > 1:
-        raise ValueError(f"kernel {wanted!r} is overloaded; name one of: {listing(found)}")
+        raise ValueError(overloaded(wanted, found))
     if found:
         return found[0]
     advice = ". Give a template's instance in compile_module's names=" if "<" in wanted else ""

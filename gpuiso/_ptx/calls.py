@@ -27,7 +27,8 @@ class _CallGraph:
         for kind, text in functions(code):
             if header := re.match(rf"\s*(?:\([^()]*\)\s*)?({NAME})(?![\w$])[^;{{]*\{{", text):
                 self._bodies[header[1]] = _up_to_closing_brace(text[header.end() :])
-                self._kernels.update([header[1]] * (kind == "entry"))
+                if kind == "entry":
+                    self._kernels.add(header[1])
         self._callers = defaultdict(list)
         for name, body in self._bodies.items():
             for callee in self._bodies.keys() & re.findall(NAME, body):

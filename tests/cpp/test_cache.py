@@ -102,8 +102,8 @@ def test_a_header_is_noticed_however_it_is_included(source):
 def test_the_header_that_is_noticed_is_the_one_that_was_used():
     for folder in ("a", "b"):
         Path(folder).mkdir()
-        Path(folder, "link.h").symlink_to("../shared.h")
-    Path("shared.h").write_text('#include "value.h"\n')
+        Path(folder, "link.h").symlink_to("../common.h")
+    Path("common.h").write_text('#include "value.h"\n')
     linked = '#if 0\n#include "a/link.h"\n#endif\n' + SOURCE.replace("value.h", "b/link.h")
     for value in (2, 3):
         Path("b/value.h").write_text(f"#define VALUE {value}\n")

@@ -124,7 +124,7 @@ def test_each_header_is_the_one_that_the_rules_pick(
         "near/c.h": "#pragma once\n#include_next <c.h>",
         "far/c.h": "#define C 1",
         "system/c.h": "#define C 8",
-        "shared.h": '#include "d.h"',
+        "common.h": '#include "d.h"',
         "one/d.h": "#define D 7",
         "two/d.h": "#define D 2",
         "by_macro.h": "#define E 3",
@@ -133,7 +133,7 @@ def test_each_header_is_the_one_that_the_rules_pick(
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     for folder in ("one", "two"):
-        (tmp_path / folder / "link.h").symlink_to("../shared.h")
+        (tmp_path / folder / "link.h").symlink_to("../common.h")
     source = """#include "lib/a.h"
         #if 0
         #include "one/link.h"

@@ -111,14 +111,15 @@ cdef Py_ssize_t convert(
     Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers, Py_ssize_t listed
 ) except -1:
     """Handles all but the commonest arguments. Returns how many buffers are listed now."""
-    cdef Py_ssize_t added = -1
+    cdef Py_ssize_t added
+    cdef bint failed = True
     try:  # Unlike `except`, this costs nothing while nothing is raised.
         added = convert_unnamed(signature, index, arg, value, buffers + listed)
         if added == 0 and signature.meanings[index].is_pointer:
-            added = -1
-            added = check_address(signature, (<uint64_t*>value)[0], buffers, listed)
+            check_address(signature, (<uint64_t*>value)[0], buffers, listed)
+        failed = False
     finally:
-        if added < 0:
+        if failed:
             name_argument(signature, index, (TypeError, ValueError, BufferError, OwnershipError))
     return listed + added
 

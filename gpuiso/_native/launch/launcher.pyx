@@ -105,9 +105,8 @@ cdef int submit_with_kinds(
     return 0
 
 
-cdef inline bint is_unsettled(Allocation buffer, StreamState stream) noexcept:
-    return buffer.origin is stream and not (
-        buffer.settled if buffer.base is None else buffer.base.settled)
+cdef inline bint is_unsettled(Allocation buffer, StreamState stream) except -1:
+    return buffer.origin is stream and not buffer.root().settled
 
 
 cdef inline int submit_launch(
