@@ -11,6 +11,8 @@ from gpuiso._images.contents import Image
 from gpuiso._images.text import decode, refuse_nul
 from gpuiso._ptx import signatures
 from gpuiso._ptx.footprint import footprint, variable_names
+from gpuiso._ptx.parser import Module
+
 
 _CUDA_SOURCE = r"\b__(?:global|device|constant)__\b|#[ \t]*include\b"
 
@@ -33,27 +35,27 @@ def read_image(image: Source) -> Image:
 
 def _read_ptx(data: bytes) -> Image:
     text = _to_ascii(data)
-    code = signatures.strip_comments(text)
-    if not signatures.has_version(code):
-        if re.search(_CUDA_SOURCE, code):
+    module = Module(text)
+    if module.version is None:
+        if re.search(_CUDA_SOURCE, module.code):
             raise ValueError(
                 "the image is CUDA C++ source, not PTX; pass it to tenant.compile(source, entry), "
                 "or compile it with nvcc -ptx"
             )
-        if not code.strip():
+        if not module.code.strip():
             raise refusal("the image is empty: it holds only blanks and comments")
         raise refusal(
             "the image is not PTX, which starts with a .version directive, nor a cubin or a "
             f"fatbin; it starts with {data[:32]!r}"
         )
     refuse_nul(text, "the PTX")
-    entries, variables, needed = _read_code(code)
+    entries, variables, needed = _read_code(module)
     ptx = text.encode() + b"\0"
     return Image(ptx, "ptx", len(data), entries, True, needed, dict.fromkeys(variables), {})
 
 
-def _read_code(code: str) -> tuple[dict[str, Entry], list[str], int]:
-    return signatures.read_entries(code), variable_names(code), footprint(code)
+def _read_code(module: Module) -> tuple[dict[str, Entry], list[str], int]:
+    return signatures.read_entries(module), variable_names(module), footprint(module)
 
 
 def _to_ascii(ptx: bytes) -> str:
@@ -70,7 +72,7 @@ def _read_fatbin(data: bytes) -> Image:
         if kind == "cubin":
             found, named, needed = read_cubin(member)
         elif kind == "ptx":
-            found, named, needed = _read_code(signatures.strip_comments(_to_ascii(member)))
+            found, named, needed = _read_code(Module(_to_ascii(member)))
         else:
             found, named, needed, complete = {}, [], len(member), False
         variables += named

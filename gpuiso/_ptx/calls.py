@@ -1,34 +1,19 @@
-"""The functions of PTX without comments, and what its kernels can reach through their calls."""
+"""What a module's kernels can reach through their calls."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import chain, pairwise
 
-NAME = r"[A-Za-z_$%][\w$]*"
-_FUNCTION = r"\.(entry|func)\b"
-
-
-def functions(code: str) -> Iterator[tuple[str, str]]:
-    """Give "entry" or "func", and the text that follows it."""
-    # Functions do not nest, so each runs up to the next: no need to trust the braces.
-    for function, following in pairwise(chain(re.finditer(_FUNCTION, code), [None])):
-        if function:
-            yield function[1], code[function.end() : following.start() if following else None]
+from gpuiso._ptx.parser import NAME, Module
 
 
 class _CallGraph:
     """Which functions name which others."""
 
-    def __init__(self, code: str) -> None:
-        self._bodies, self._kernels = {}, set()
-        for kind, text in functions(code):
-            if header := re.match(rf"\s*(?:\([^()]*\)\s*)?({NAME})(?![\w$])[^;{{]*\{{", text):
-                self._bodies[header[1]] = _up_to_closing_brace(text[header.end() :])
-                if kind == "entry":
-                    self._kernels.add(header[1])
+    def __init__(self, module: Module) -> None:
+        self._bodies = {each.name: each.body for each in module.functions if each.is_defined}
+        self._kernels = {each.name for each in module.functions if each.is_kernel}
         self._callers = defaultdict(list)
         for name, body in self._bodies.items():
             for callee in self._bodies.keys() & re.findall(NAME, body):
@@ -48,20 +33,11 @@ class _CallGraph:
         return reached
 
 
-def _up_to_closing_brace(text: str) -> str:
-    depth = 1
-    for brace in re.finditer(r"[{}]", text):
-        depth += 1 if brace[0] == "{" else -1
-        if depth == 0:
-            return text[: brace.start()]
-    return text
-
-
-def grid_behaviour(code: str) -> tuple[set[str], set[str]]:
+def grid_behaviour(module: Module) -> tuple[set[str], set[str]]:
     """Name the functions that sync their grid, and those that wait for the previous one."""
-    if "%envreg" not in code and "griddepcontrol" not in code:
+    if "%envreg" not in module.code and "griddepcontrol" not in module.code:
         return set(), set()
-    reaching = _CallGraph(code).reaching
+    reaching = _CallGraph(module).reaching
     # grid.sync() finds the driver's barrier through %envreg, and counts in it up to the sign bit.
     syncing = reaching(r"%envreg[12]\b") & reaching(r"\batom\.") & reaching(r"-214748364[78]\b")
     return syncing, reaching(r"\bgriddepcontrol\s*\.wait\b", by_pointer=False)

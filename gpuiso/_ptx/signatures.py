@@ -2,8 +2,6 @@
 
 Judging the text is the driver's job, and its log is better than ours could be. So what cannot be
 read here is left without types, and only what passes a limit is refused.
-
-Patterns are kept as strings, which `re` compiles on first use: importing stays cheap.
 """
 
 from __future__ import annotations
@@ -16,52 +14,32 @@ from itertools import accumulate
 
 from gpuiso._base.files import refusal
 from gpuiso._base.params import MAX_PARAM_BYTES, Entry, Param, ParamType, lay_out, param_bytes
-from gpuiso._ptx.calls import NAME, functions, grid_behaviour
+from gpuiso._ptx.calls import grid_behaviour
+from gpuiso._ptx.parser import NAME, Function, Module, read_integer
 from gpuiso.errors import CompileError
 
 MAX_NESTING = 128
 
 _NUMBER = r"(?:0[xX][0-9a-fA-F]{1,16}|0[0-7]{0,22}|[1-9][0-9]{0,19})U?\b"
-_COMMENT_OR_STRING = r'//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"[^"\n]*"?'
-_HEADER = rf"\s*({NAME})\s*(?:\(([^()]*)\))?"
 _PARAM = rf"""(?x) \s* \.param
     (?: \s* \.align \s+ (?P<align>{_NUMBER}) )?
     \s* \.(?P<letter>[bfsu]) (?P<bits>8|16|32|64|128) \b
     (?: \s* (?P<ptr>\.ptr) (?: \s* \.(?P<space>global|const|local|shared) )? )?
     (?: \s* \.align \s+ (?P<later_align>{_NUMBER}) )?
     \s* (?P<name>{NAME}) \s* (?: \[ \s* (?P<count>{_NUMBER}) \s* \] \s* )?"""
-_STATEMENT = r"""(?x)
-      (?P<boundary> [{}] | [\w$%]+ \s* : )
-    | \.loc \b [\s\d]* (?: , [^\n]* )?
-    | (?P<guard> @ [\s!]* [\w$%]+ \s+ )? (?P<opcode> [\w$%.:]+ ) \s*
-      (?P<target> \{ [^;}]* | \( [^;)]* | [\w$%|\s]* ) (?P<sources> [^;]* )"""
 _ADDRESS = r"\[[^\[\]]*\]"
 
 
-def strip_comments(text: str) -> str:
-    """Blank out comments and strings, keeping every line where it is."""
-    return re.sub(_COMMENT_OR_STRING, lambda match: "\n" * match[0].count("\n") or " ", text)
-
-
-def has_version(code: str) -> bool:
-    """Tell whether text without comments has the directive that all PTX starts with."""
-    return re.search(r"\.version(?<!\w\.version)\s+[0-9]", code) is not None
-
-
-def read_entries(code: str) -> dict[str, Entry]:
-    """Give the kernels defined in `code`, which is ASCII PTX without comments."""
-    _check_nesting(code)
+def read_entries(module: Module) -> dict[str, Entry]:
+    """Give the kernels that a module defines."""
+    _check_nesting(module.code)
     entries = {}
-    syncing, waiting = grid_behaviour(code)
-    for kind, text in functions(code):
-        header = re.match(_HEADER, text) if kind == "entry" else None
-        if header is None:
+    syncing, waiting = grid_behaviour(module)
+    for kernel in module.functions:
+        if not (kernel.is_kernel and kernel.is_defined):
             continue
-        directives, brace, body = text[header.end() :].partition("{")
-        if not brace or directives.lstrip().startswith(";"):  # Declared, but not defined.
-            continue
-        name = header[1]
-        params = None if "(" in directives else _read_params(name, header[2] or "", body)
+        name, directives = kernel.name, kernel.header["directives"]
+        params = None if "(" in directives else _read_params(kernel)
         limit = _block_directive("maxntid", directives)
         entries[name] = Entry(
             params,
@@ -80,12 +58,6 @@ def _check_nesting(code: str) -> None:
         raise refusal(f"the PTX nests brackets more than {MAX_NESTING} deep, as no compiler does")
 
 
-def read_integer(text: str) -> int:
-    """Give the value of an integer as PTX writes it, or raise ValueError."""
-    digits = text.removesuffix("U")
-    return int(digits, 8 if digits.isdigit() and digits.startswith("0") else 0)
-
-
 def _block_directive(directive: str, text: str) -> tuple[int, int, int] | None:
     following = rf"(?:\s*,\s*({_NUMBER}))?"
     match = re.search(rf"\.{directive}\s+({_NUMBER}){following}{following}", text)
@@ -95,7 +67,8 @@ def _block_directive(directive: str, text: str) -> tuple[int, int, int] | None:
     return x, y, z
 
 
-def _read_params(entry: str, text: str, body: str) -> tuple[Param, ...] | None:
+def _read_params(kernel: Function) -> tuple[Param, ...] | None:
+    entry, text = kernel.name, kernel.header["params"] or ""
     if text.count(",") >= MAX_PARAM_BYTES:
         raise _too_many_parameters(entry)
     types = {}
@@ -111,8 +84,9 @@ def _read_params(entry: str, text: str, body: str) -> tuple[Param, ...] | None:
     if not unsettled:
         return params
     # Unless there are bare bits to type, nothing after the last cvta can change a kind.
+    body = kernel.body
     last_use = len(body) if any(p.kind == "untyped" for p in params) else body.rfind("cvta.")
-    uses = _find_uses(body, unsettled, last_use) if last_use >= 0 else {}
+    uses = _find_uses(kernel, unsettled, kernel.header.end() + last_use) if last_use >= 0 else {}
     return tuple(
         param._replace(kind=_settle(param, uses[param.name])) if param.name in uses else param
         for param in params
@@ -160,7 +134,7 @@ def _settle(param: Param, uses: set[str]) -> str:
     return "untyped"
 
 
-def _find_uses(body: str, names: Collection[str], last_use: int) -> dict[str, set[str]]:
+def _find_uses(kernel: Function, names: Collection[str], last_use: int) -> dict[str, set[str]]:
     """Say how each named parameter is used while it is certainly still its own value.
 
     A use is "cvta", "address", or the type of an instruction that reads it. A register that is
@@ -168,22 +142,18 @@ def _find_uses(body: str, names: Collection[str], last_use: int) -> dict[str, se
     brace, where control may join or a name may change its meaning.
     """
     find_names = re.compile(NAME).findall
-    writes = Counter(
-        register
-        for statement in re.finditer(_STATEMENT, body)
-        if statement["target"] and not statement["opcode"].startswith(".")
-        for register in find_names(statement["target"])
-    )
+    statements = kernel.statements()
+    targets = [each.target for each in statements if not each.opcode.startswith((".", ":"))]
+    writes = Counter(find_names(" ".join(targets)))
     uses: defaultdict[str, set[str]] = defaultdict(set)
     everywhere: dict[str, str] = {}
     for_now: dict[str, str] = {}
-    for statement in re.finditer(_STATEMENT, body):
-        if statement.start() > last_use:
+    for opcode, guard, target, sources, start, _ in statements:
+        if start > last_use:
             break
-        boundary, guard, opcode, target, sources = statement.groups()
-        if boundary:
+        if opcode in "{}:":
             for_now.clear()
-        if not opcode or opcode.startswith("."):
+        if opcode[0] in "{}:.":
             continue
         copied = None
         if opcode.startswith("ld.param"):
