@@ -32,6 +32,32 @@ class DeviceFaultError(GpuIsoError):
         self.name = name
 
 
+class KernelFaultError(GpuIsoError):
+    """The fence stopped a kernel's bad access, trap or assert. The tenant can carry on.
+
+    `kind` is "out_of_bounds", "misaligned", "read_only", "trap" or "assert". `line` is in the
+    source, and `argument` is an index from 0; either may be None.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kernel: str = "",
+        kind: str = "",
+        line: int | None = None,
+        argument: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kernel = kernel
+        self.kind = kind
+        self.line = line
+        self.argument = argument
+
+
+class KernelCancelledError(GpuIsoError):
+    """The tenant's kernels were cancelled during this call."""
+
+
 class CompileError(GpuIsoError):
     """An image or CUDA source could not be compiled or loaded. `log` is the compiler's output."""
 

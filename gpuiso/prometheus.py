@@ -32,6 +32,7 @@ _GAUGES = {
 _COUNTERS = {
     "launches": "Kernels that the tenant has launched.",
     "rejections": "The tenant's calls that were refused for ownership, liveness or quota.",
+    "kernel_faults": "Faults of the tenant's kernels that the fence has caught.",
 }
 
 

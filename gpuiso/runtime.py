@@ -82,6 +82,7 @@ class Runtime:
         sm_count: int | None = None,
         module_limit: int | str | None = None,
         pinned_limit: int | str | None = None,
+        fenced: bool = False,
     ) -> Tenant:
         """Returns a tenant with all that was asked for, or raises.
 
@@ -89,6 +90,7 @@ class Runtime:
         `pinned_limit` its pinned host arrays. `reserve` takes the whole `memory_limit` from the
         driver at once. `max_in_flight` makes a launch wait while that many are unfinished.
         `sm_count` confines its kernels to that many SMs, rounded up to what the device can give.
+        `fenced` puts checks in its kernels, so that their bugs hurt no other tenant.
         """
         options = TenantOptions(locals())
         self._roster.check_open()
@@ -156,7 +158,7 @@ class Runtime:
 
     def stats(self) -> RuntimeStats:
         """Returns the totals of its tenants' counters."""
-        tenants, launches, rejections = self._roster.snapshot()
+        tenants, launches, rejections, faults = self._roster.snapshot()
         each = [tenant.stats() for tenant in tenants]
         return RuntimeStats(
             *self._budget.usage(),
@@ -166,6 +168,7 @@ class Runtime:
             pinned_bytes=sum(stats.pinned_bytes for stats in each),
             launches=launches + sum(stats.launches for stats in each),
             rejections=rejections + sum(stats.rejections for stats in each),
+            kernel_faults=faults + sum(stats.kernel_faults for stats in each),
             tenants=sum(not tenant.closed for tenant in tenants),
         )
 

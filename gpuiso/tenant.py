@@ -54,6 +54,11 @@ class Tenant(Allocator):
         return self._state.options.isolation
 
     @property
+    def fenced(self) -> bool:
+        """Whether its kernels run inside the fence."""
+        return self._state.options.fenced
+
+    @property
     def stream(self) -> Stream:
         """Its own stream, which `stream=None` means."""
         return self._stream
@@ -187,6 +192,7 @@ class Tenant(Allocator):
             options,
             compiler,
             typed_variables=typed_variables,
+            with_lines=self.fenced,
             compute_capability=device.compute_capability,
             driver_version=device.driver.version,
         )
@@ -235,16 +241,25 @@ class Tenant(Allocator):
         """Waits for the work on all its streams. Raises TimeoutError after `timeout` seconds."""
         self._state.synchronize(timeout)
 
+    def cancel(self, timeout: float | None = None) -> None:
+        """Ends a fenced tenant's running and queued kernels, and waits for that.
+
+        Other calls that are waiting for them raise KernelCancelledError.
+        """
+        self._state.cancel(timeout)
+
     def stats(self) -> TenantStats:
         """Returns its counters. This works even after close() or a device fault."""
         return self._state.stats()
 
-    def close(self) -> None:
+    def close(self, timeout: float | None = None) -> None:
         """Waits for its work, zeroes its memory and gives everything back.
 
-        If this fails, call it again to finish. If it is interrupted, it goes on in the background.
+        After `timeout` seconds a fenced tenant's kernels are cancelled; any other tenant raises
+        TimeoutError, and goes on closing in the background, as it does if this is interrupted.
+        If this fails, call it again to finish.
         """
-        self._state.close()
+        self._state.close(timeout)
 
     def __enter__(self) -> Tenant:
         self._state.context.check_open()

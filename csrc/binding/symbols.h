@@ -52,6 +52,7 @@
     GI_SYMBOL(X, cuMemFree, 3020, CUdeviceptr) \
     GI_SYMBOL(X, cuMemGetInfo, 3020, size_t *, size_t *) \
     GI_SYMBOL(X, cuMemHostRegister, 6050, void *, size_t, unsigned int) \
+    GI_SYMBOL(X, cuMemHostGetDevicePointer, 3020, CUdeviceptr *, void *, unsigned int) \
     GI_SYMBOL(X, cuMemHostUnregister, 4000, void *) \
     GI_SYMBOL(X, cuMemcpyHtoDAsync, 3020, CUdeviceptr, const void *, size_t, CUstream) \
     GI_SYMBOL(X, cuMemcpyDtoHAsync, 3020, void *, CUdeviceptr, size_t, CUstream) \

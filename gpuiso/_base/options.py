@@ -34,6 +34,7 @@ class TenantOptions:
         self.module_limit = optional("module_limit", parse_size)
         self.pinned_limit = optional("pinned_limit", parse_size)
         self.reserve = bool(given["reserve"])
+        self.fenced = bool(given["fenced"])
         self.priority = check_priority(given["priority"])
         self.max_kernels = check_count(given["max_kernels"], "max_kernels", least=0)
         self.max_in_flight = optional("max_in_flight", check_count)
@@ -50,6 +51,11 @@ class TenantOptions:
             if name not in _LIMITS:
                 raise TypeError(f"{name!r} is not a limit that can change: {', '.join(_LIMITS)}")
         changed = TenantOptions({**vars(self), **changes})
+        if self.fenced and self.reserve and changed.memory_limit != self.memory_limit:
+            raise UnsupportedError(
+                f"the memory_limit of tenant {self.name!r} cannot change: it is fenced, and its "
+                "queued kernels and graphs are bounded by its reservation"
+            )
         return {name: getattr(changed, name) for name in changes}
 
     def _refuse_conflicts(self) -> None:

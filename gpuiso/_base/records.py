@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 
 def build_record(
     dtype: DTypeLike, fields: dict[str, object], buffer_type: type[Any]
-) -> tuple[DType, bytes, tuple[Any, ...]]:
-    """Returns the dtype, the record's bytes, and the buffers whose addresses are among them."""
+) -> tuple[DType, bytes, tuple[Any, ...], tuple[int, ...]]:
+    """Returns the dtype, the record's bytes, the buffers whose addresses are among them, and where."""
     layout = device_dtype(np.dtype(dtype))
     if layout.names is None:
         raise TypeError(f"Struct needs a structured dtype, not {layout}")
     _refuse_overlap(layout)
     buffers: list[Any] = []
+    offsets: list[int] = []
 
     def store(target: Array, value: Any, path: str) -> None:
         if target.dtype.names is not None and isinstance(value, dict):
@@ -42,12 +43,17 @@ def build_record(
             if value is not None:
                 target[...] = value.ptr
                 buffers.append(value)
+                offsets.append(_address(target) - _address(record))
         else:
             _store_plain(target, value, path)
 
     record = np.zeros((), layout)
     store(record, fields, "Struct")
-    return layout, record.tobytes(), tuple(buffers)
+    return layout, record.tobytes(), tuple(buffers), tuple(offsets)
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
 
 
 def _store_plain(target: Array, value: Any, path: str) -> None:

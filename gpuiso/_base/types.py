@@ -93,6 +93,7 @@ class TenantStats:
     `bytes_in_use` is what its buffers are charged, and `bytes_reserved` what it holds from the
     driver, cache included. `rejections` counts refusals of ownership, liveness or quota.
     `module_bytes` and `pinned_bytes` are what counts against module_limit and pinned_limit.
+    `kernel_faults` counts the fence's reports, with one that waits to be raised.
     """
 
     bytes_in_use: int
@@ -104,15 +105,16 @@ class TenantStats:
     rejections: int
     module_bytes: int = field(default=0, kw_only=True)
     pinned_bytes: int = field(default=0, kw_only=True)
+    kernel_faults: int = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True)
 class RuntimeStats(TenantStats):
     """The totals of a runtime's tenants.
 
-    `launches` and `rejections` include tenants that have closed. A tenant with reserve=True counts
-    its whole limit towards `bytes_in_use` and `peak_bytes`, as it does towards the runtime's limit.
-    What a closed tenant had shared counts until the last share ends.
+    `launches`, `rejections` and `kernel_faults` include tenants that have closed. A tenant with
+    reserve=True counts its whole limit towards `bytes_in_use` and `peak_bytes`, as it does towards
+    the runtime's limit. What a closed tenant had shared counts until the last share ends.
     """
 
     tenants: int

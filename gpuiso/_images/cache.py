@@ -15,6 +15,7 @@ from importlib.util import source_hash
 from typing import Any
 
 from gpuiso._base import log
+from gpuiso._base.fencing import FencedKernel, FencedModule, Limit, Place
 from gpuiso._base.files import MAX_IMAGE_BYTES
 from gpuiso._base.params import CppType, Entry, Param
 from gpuiso._base.sizes import parse_size
@@ -25,7 +26,10 @@ _MOST_ENTRIES = 4096  # Each store looks at them all.
 _ENTRY, _UNFINISHED = ".gpuiso-image", ".gpuiso-part"
 _ABANDONED_AFTER_SECONDS = 60
 _CHECKSUM_BYTES = 8
-_RECORDS = {record.__name__: record for record in (CppType, Entry, Image, Param)}
+_RECORDS = {
+    record.__name__: record
+    for record in (CppType, Entry, FencedKernel, FencedModule, Image, Limit, Param, Place)
+}
 
 Stamp = tuple[int, int, int] | None
 

@@ -13,6 +13,7 @@ from gpuiso._images.cache import Cache, Inputs
 from gpuiso._images.contents import Image
 
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "LD_LIBRARY_PATH")
+_GIVE_LINES = {"-G", "--device-debug", "-lineinfo", "--generate-line-info"}
 # What decides which compiler is found, and what it does.
 _VARIABLES = {
     "nvrtc": _TOOLKIT_VARIABLES,
@@ -44,6 +45,7 @@ def compile_cuda(
     compiler: str = "nvrtc",
     *,
     typed_variables: bool = False,
+    with_lines: bool = False,
     compute_capability: tuple[int, int],
     driver_version: int,
 ) -> list[Image]:
@@ -56,6 +58,8 @@ def compile_cuda(
         check_name(name, "each of names")
     if any("\0" in option for option in options):
         raise ValueError("an option holds a NUL character")
+    if with_lines and not _GIVE_LINES.intersection(" ".join(options).split()):
+        options.append("-lineinfo")
     request = Request(
         read_source(source, "the source"),
         os.fsdecode(source) if isinstance(source, os.PathLike) else "source.cu",

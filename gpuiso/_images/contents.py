@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from gpuiso._base.fencing import FencedModule
 from gpuiso._base.params import CppType, Entry
 
 
@@ -18,3 +19,4 @@ class Image(NamedTuple):
     footprint: int  # The device memory that its code and variables take.
     variables: dict[str, CppType | None]
     aliases: dict[str, str]  # The image's name for each C++ name that the compiler was given.
+    fence: FencedModule | None = None  # If `data` has been rewritten.

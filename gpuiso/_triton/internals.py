@@ -230,7 +230,8 @@ class Function:
             self.parameters.append(
                 Parameter(param.name, param.is_constexpr, keyword_only, written.default)
             )
-        self._target = GPUTarget("cuda", 10 * capability[0] + capability[1], 32)
+        self.architecture = 10 * capability[0] + capability[1]
+        self._target = GPUTarget("cuda", self.architecture, 32)
         self._backend = make_backend(self._target)
         self._binder = jit.create_function_from_signature(fn.signature, fn.params, self._backend)
 
@@ -249,22 +250,23 @@ class Function:
         key = jit.compute_cache_key({}, found, options) + repr(found)
         return Specialization(key, types, (options, bound, found))
 
-    def compile(self, specialization: Specialization) -> Binary:
-        """Compiles a variant, or finds it in Triton's cache."""
+    def compile(self, specialization: Specialization, architecture: int | None = None) -> Binary:
+        """Compiles a variant, or finds it in Triton's cache. The default target is the device."""
+        target = GPUTarget("cuda", architecture or self.architecture, 32)
         given, bound, found = specialization.details
         if triton.knobs.compilation.instrumentation_mode or given.get("instrumentation_mode"):
             raise UnsupportedError("Triton's instrumentation modes are not supported")
-        self._refuse_another_target(leaves(tuple(bound.values())))
+        self._refuse_another_target(target, leaves(tuple(bound.values())))
         debug = given.get("debug", self._fn.debug) or triton.knobs.runtime.debug
         options = {**given, "debug": debug}
-        major, minor = map(int, get_ptxas(self._target.arch).version.split("."))
+        major, minor = map(int, get_ptxas(target.arch).version.split("."))
         attempts = [options]
         if (major, minor) > self._driver and options.get("ptx_version") is None:
             older = options | {"ptx_version": int("{}{}".format(*newest_ptx(self._driver)))}
             # A driver runs the cubins of its major version, even those that need newer PTX.
             attempts = [older, options] if major == self._driver[0] else [older]
         try:
-            compiled = self._compile_first(attempts, bound, found)
+            compiled = self._compile_first(target, attempts, bound, found)
         except (triton.TritonError, AssertionError, RuntimeError, ValueError) as error:
             log = "\n".join(map(str, _causes(error)))
             raise CompileError(f"Triton cannot compile {self.name!r}: {log}", log) from error
@@ -290,24 +292,26 @@ class Function:
             about.global_scratch_align,
         )
 
-    def _compile_first(self, attempts: list[Arguments], bound: Arguments, found: Any) -> Any:
+    def _compile_first(
+        self, target: Any, attempts: list[Arguments], bound: Arguments, found: Any
+    ) -> Any:
         options, *others = attempts
-        parsed, *details = self._fn._pack_args(self._backend, options, bound, found, options)
+        parsed, *details = self._fn._pack_args(make_backend(target), options, bound, found, options)
         source = _source_class(self._fn)(self._fn, *details)
         try:
-            return triton.compile(source, target=self._target, options=parsed.__dict__)
+            return triton.compile(source, target=target, options=parsed.__dict__)
         except PTXASError:
             if not others:
                 raise
-        return self._compile_first(others, bound, found)
+        return self._compile_first(target, others, bound, found)
 
-    def _refuse_another_target(self, args: Iterable[Any]) -> None:
+    def _refuse_another_target(self, target: Any, args: Iterable[Any]) -> None:
         """tl.target_info answers for Triton's own driver, whatever is being compiled for."""
         functions = [self._fn, *[getattr(arg, "value", arg) for arg in args]]
-        if _ask_for_the_target(functions, set()) and target_info.current_target() != self._target:
+        if _ask_for_the_target(functions, set()) and target_info.current_target() != target:
             raise UnsupportedError(
                 f"kernel {self.name!r} uses tl.target_info, which would answer for "
-                f"{target_info.current_target() or 'no GPU'} and not for {self._target}. Pass "
+                f"{target_info.current_target() or 'no GPU'} and not for {target}. Pass "
                 "what it asks as a constexpr"
             )
 

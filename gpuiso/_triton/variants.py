@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import operator
 from collections.abc import Hashable
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gpuiso._base.dtypes import name_of
+from gpuiso._images.fenced import fenced_image
 from gpuiso._native.buffers.buffer import Buffer
 from gpuiso._native.buffers.protocols import offers_dlpack
 from gpuiso._native.host.locks import Lock
@@ -17,13 +19,14 @@ from gpuiso._native.launch.kernel import KernelHandle, load_kernel
 from gpuiso._native.launch.variant import Registration, Variant, prepare
 from gpuiso._triton import internals
 from gpuiso._triton.internals import Arguments, Binary, Pointer, leaves
-from gpuiso.errors import UnsupportedError
+from gpuiso.errors import CompileError, UnsupportedError
 
 if TYPE_CHECKING:
     from gpuiso._native.launch.launcher import Launcher
     from gpuiso._native.tenant.state import TenantState
 
 _BUFFER_ALIGNMENT = 256
+_NEWEST_WITH_MMA = 89  # Later targets get wgmma, tcgen05 and TMA.
 _POINTER = "const void*"  # A variant has its dtypes already, and does not say what it writes.
 _SCALARS = {
     "u1": "bool",
@@ -151,7 +154,7 @@ class Variants:
         self, specialization: internals.Specialization, declared: list[tuple[str, str]]
     ) -> _Loaded:
         self.tenant.kernels.check_room()
-        binary = self.function.compile(specialization)
+        binary = self._compile(specialization)
         if binary.scratch_bytes and binary.scratch_alignment > _BUFFER_ALIGNMENT:
             raise UnsupportedError(
                 f"kernel {self.function.name!r} needs scratch memory aligned to "
@@ -161,9 +164,24 @@ class Variants:
         signature = [kind for kind, _ in declared]
         kernel = load_kernel(self.tenant, binary.images, binary.entry, signature)
         launcher = _launcher(kernel, binary)
-        prepare(launcher, [name for _, name in declared])
+        names = [name for _, name in declared]
+        positions = {param.name: i for i, param in enumerate(self.function.parameters)}
+        prepare(launcher, names, list(map(positions.get, names)))
         loaded = _Loaded(Registration(self.tenant.kernels, kernel), launcher, binary.scratch_bytes)
         return self._loaded.setdefault(specialization.key, loaded)
+
+    def _compile(self, specialization: internals.Specialization) -> Binary:
+        """What the fence refuses for a new GPU, it may take as an older one's code."""
+        binary = self.function.compile(specialization)
+        if not self.tenant.options.fenced:
+            return binary
+        image = fenced_image(binary.images, self.tenant.context.who, binary.shared_bytes)
+        is_refused = image.fence and image.fence.kernels[binary.entry].refusal
+        if is_refused and self.function.architecture > _NEWEST_WITH_MMA:
+            with contextlib.suppress(CompileError):  # The refusal says more.
+                binary = self.function.compile(specialization, _NEWEST_WITH_MMA)
+                image = fenced_image(binary.images, self.tenant.context.who, binary.shared_bytes)
+        return binary._replace(images=[image])
 
     def check_globals(self) -> None:
         """Raises, as Triton does, if a global is no longer what was compiled in."""

@@ -13,6 +13,8 @@ typedef struct {
 } Flight;
 
 static PtxRunStatus start(Flight *flight, const Op *op, PtxLaunch launch, char *message) {
+    static atomic_uint_least64_t started;
+    launch.id = atomic_fetch_add(&started, 1) + 1;
     memcpy(launch.grid, op->kernel.grid, sizeof launch.grid);
     memcpy(launch.block, op->kernel.block, sizeof launch.block);
     memcpy(launch.cluster, op->kernel.cluster, sizeof launch.cluster);

@@ -118,6 +118,7 @@ typedef struct {
     uint32_t grid[3], block[3]; /* no zeros; at most 1024 threads in a block */
     uint32_t cluster[3];        /* zeros, or divisors of the grid within PTX_MAX_CLUSTER_BLOCKS */
     bool cooperative;           /* all blocks may be resident, and they get a workspace */
+    uint64_t id;                /* its %gridid */
     uint32_t dynamic_shared_bytes;
     const void *params; /* the kernel's param_bytes */
     uint32_t sm_count;  /* the SMs that it may use; 0 counts as 1 */

@@ -69,6 +69,7 @@ cdef inline Buffer allocate(TenantState tenant, uint64_t nbytes):
         if unlikely(result != core.GI_OK):
             block = allocate_slowly(tenant.heap, nbytes, result)
         buffer.block, buffer.address, buffer.byte_count = block, block.address, nbytes
+        buffer.reach = buffer.byte_count
     buffer.register(tenant, tenant.home)
     return buffer
 
@@ -76,7 +77,7 @@ cdef inline Buffer allocate(TenantState tenant, uint64_t nbytes):
 cdef Buffer borrow(TenantState tenant, StreamState origin, size_t address, size_t nbytes, owner):
     """A buffer over memory that `owner` keeps. It is neither charged nor zeroed."""
     cdef Buffer buffer = Buffer.__new__(Buffer)
-    buffer.address, buffer.byte_count = address, nbytes
+    buffer.address, buffer.byte_count, buffer.reach = address, nbytes, nbytes
     buffer.register(tenant, origin)
     tenant.borrowed[buffer.key] = owner
     return buffer
@@ -155,7 +156,7 @@ cdef Buffer view_of(Buffer buffer, size_t offset, size_t nbytes, tuple shape, dt
     view.base = buffer.root()
     view.tenant, view.origin = buffer.tenant, buffer.origin
     view.slot, view.key = buffer.slot, buffer.key
-    view.address, view.byte_count = buffer.address + offset, nbytes
+    view.address, view.byte_count, view.reach = buffer.address + offset, nbytes, nbytes
     view.read_only = buffer.read_only
     return shaped(view, shape, dtype, buffer)
 

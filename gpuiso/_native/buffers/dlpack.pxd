@@ -50,6 +50,21 @@ cdef inline bint is_contiguous(Tensor* tensor, int64_t* count) noexcept:
     return in_order
 
 
+cdef inline int64_t reach_of(Tensor* tensor) noexcept:
+    """The bytes from its first item to the end of its last, or -1 if it runs backwards."""
+    cdef int64_t items = 1, reach = 1
+    cdef int axis
+    for axis in range(tensor.ndim):
+        items *= tensor.shape[axis]
+        if tensor.strides != NULL and tensor.shape[axis] > 1:
+            if tensor.strides[axis] < 0:
+                return -1
+            reach += (tensor.shape[axis] - 1) * tensor.strides[axis]
+    if tensor.strides == NULL or items == 0:
+        reach = items
+    return (reach * tensor.bits * tensor.lanes + 7) // 8
+
+
 cdef inline bint is_host(int device_type) noexcept:
     return device_type in (1, 3)  # plain memory, and pinned
 

@@ -23,7 +23,7 @@ import math
 from gpuiso._base.arrays import layout
 from gpuiso._native.buffers import protocols
 from gpuiso._native.buffers.exchange import refuse_if_isolated
-from gpuiso.errors import InvalidHandleError
+from gpuiso.errors import InvalidHandleError, UnsupportedError
 
 cdef object DeviceArray = protocols.DeviceArray
 cdef dict producers = {}  # type -> the address of its Producer
@@ -205,6 +205,10 @@ cdef Buffer lend(TenantState tenant, StreamState stream, array, bint contiguous)
         reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides)]
         lowest = sum([reach for reach in reaches if reach < 0])
         lender.span = sum(reaches) - 2 * lowest + dtype.itemsize
+    if lowest and tenant.fence is not None:
+        raise UnsupportedError(
+            f"{tenant.context.who} is fenced, and cannot bound an array with negative strides; "
+            "pass a copy")
     if nbytes:
         lender.start = address + lowest
         lender.owner = owner_at(tenant, lender.start)
@@ -216,7 +220,7 @@ cdef Buffer lend(TenantState tenant, StreamState stream, array, bint contiguous)
             tenant.resources.sweep()
             shared = check_adoptable(tenant, lender.start, lender.span)
     loan = borrow(tenant, None, address, nbytes, lender)
-    loan.read_only = read_only or shared
+    loan.read_only, loan.reach = read_only or shared, lender.span
     if is_capturing(tenant):
         lender.read_for = None
     return shaped(loan, shape, dtype)

@@ -2,10 +2,12 @@
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
 from ..device.cuda cimport CUdeviceptr, CUresult, CUstream, gi_api
 from ..host.interpreter cimport tuple_items
+from ..streams.fence cimport begin_wait, end_wait
 from ..tenant.submit cimport AFTER_USERS, BLOCKING, HOST_MEMORY, Enqueue, Work, submit
 from .pinned cimport check_pinned
 
@@ -128,7 +130,9 @@ cdef int upload(Allocation target, StreamState stream, source, bint blocking) ex
 
 
 cdef int download(Allocation source, StreamState stream, target, bint blocking) except -1:
-    return copy_with_host(source, stream, target, False, blocking)
+    cdef uint64_t begun = begin_wait(source.tenant.fence)
+    copy_with_host(source, stream, target, False, blocking)
+    return end_wait(source.tenant.fence, begun) if blocking else 0
 
 
 cdef int copy_on_device(

@@ -38,6 +38,10 @@ cdef inline CUresult leave_context(ContextRef* context) noexcept nogil:
     return context.api.cuCtxPopCurrent(&popped)
 
 
+# In place of the driver's status, for a launch that met a cancel.
+cdef enum:
+    BEING_CANCELLED = 1 << 30
+
 cdef enum Purpose:
     USING  # passes the gate, and makes the context current
     CLOSING  # behind the shut gate

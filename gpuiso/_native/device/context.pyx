@@ -12,7 +12,7 @@ from .partition cimport sm_pool_of
 
 from gpuiso._base.options import not_granted
 from gpuiso._base.types import InstanceId, Priority
-from gpuiso.errors import ClosedError, DriverError, OwnershipError
+from gpuiso.errors import ClosedError, DriverError, KernelCancelledError, OwnershipError
 
 cdef gi_word tenant_ids
 
@@ -174,6 +174,10 @@ cdef class TenantContext:
         return self.driver.check_usable()
 
     cdef int check(self, CUresult status, str call) except -1:
+        if status == BEING_CANCELLED:
+            raise KernelCancelledError(
+                f"{self.who} is having its kernels cancelled, and launches none until they have "
+                "ended")
         if status != CUDA_SUCCESS:
             if self.driver.latch(status):
                 self.check_usable()

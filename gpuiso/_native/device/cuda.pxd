@@ -120,6 +120,7 @@ cdef extern from "binding/cuda_api.h" nogil:
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         CU_MEMORYTYPE_DEVICE
+        CU_MEMHOSTREGISTER_DEVICEMAP
         CU_STREAM_NON_BLOCKING
         CU_STREAM_CAPTURE_MODE_RELAXED
         CU_STREAM_CAPTURE_STATUS_NONE
@@ -185,6 +186,7 @@ cdef extern from "binding/cuda_api.h" nogil:
         CUresult cuMemFree(CUdeviceptr) nogil
         CUresult cuMemGetInfo(size_t*, size_t*) nogil
         CUresult cuMemHostRegister(void*, size_t, unsigned int) nogil
+        CUresult cuMemHostGetDevicePointer(CUdeviceptr*, void*, unsigned int) nogil
         CUresult cuMemHostUnregister(void*) nogil
         CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) nogil
         CUresult cuMemcpyDtoHAsync(void*, CUdeviceptr, size_t, CUstream) nogil

@@ -22,6 +22,17 @@ cdef extern from "core/sync.h":
     bint gi_gate_is_drained(const gi_gate* gate)
 
 
+cdef extern from "core/turnstile.h" nogil:
+    ctypedef struct gi_turnstile:
+        pass
+
+    bint gi_turnstile_enter(gi_turnstile* turnstile)
+    void gi_turnstile_leave(gi_turnstile* turnstile)
+    void gi_turnstile_shut(gi_turnstile* turnstile)
+    void gi_turnstile_open(gi_turnstile* turnstile)
+    bint gi_turnstile_is_drained(gi_turnstile* turnstile)
+
+
 cdef extern from "core/backoff.h" nogil:
     const double GI_LONGEST_NAP
 

@@ -16,7 +16,7 @@ from .threads cimport refuse_reentry, this_thread
 
 # "call" is no lock, but the place of being inside a tenant: see ContextGuard.
 ORDER = (
-    "sandbox", "stream pool", "operation queue", "tuning", "limits", "call", "closing",
+    "sandbox", "stream pool", "operation queue", "tuning", "limits", "call", "closing", "cancel",
     "resources", "segments", "backlog", "stream", "worker process")
 
 cdef dict RANKS = {name: rank for rank, name in enumerate(ORDER, 1)}

@@ -28,6 +28,7 @@ cdef struct Meaning:
     Format number
     int lanes  # how many such numbers, if it is a vector
     bint takes_bytes, is_pointer, takes_arrays
+    unsigned int block_bytes  # 0 unless the fence bounds it: see bounds.pxd
     unsigned int fitting_item  # the item code of the last array found to suit it
 
 # A frame has three parts of Signature.part_bytes each: the values, a pointer to each, and the
@@ -60,6 +61,7 @@ cdef class Signature:
 cdef Py_ssize_t convert(
     Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers,
     Py_ssize_t listed, Arrays* arrays) except -1
+cdef str describe_param(Signature signature, Py_ssize_t index)
 cdef int refuse_count(Signature signature, Py_ssize_t count) except -1
 cdef bint is_refused(TenantState tenant, arg) except -1
 cdef int name_refused_buffer(Signature signature, PyObject** args) except -1

@@ -1,3 +1,4 @@
+from collections.abc import Container
 from typing import final
 
 from numpy.typing import DTypeLike
@@ -18,4 +19,5 @@ class Signature:
         name: str,
         params: tuple[Param, ...],
         cpp_types: tuple[CppType | None, ...],
+        bounded: Container[int] = ...,
     ) -> Self: ...

@@ -10,12 +10,13 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
 from ..buffers.buffer cimport Buffer, item_facts
-from ..buffers.dlpack cimport ExchangeTable, Tensor, dtype_of, item_code_of
+from ..buffers.dlpack cimport ExchangeTable, Tensor, dtype_of, item_code_of, reach_of
 from ..buffers.exports cimport is_shared_with
 from ..buffers.loans cimport (
     Glance, address_without_loan, is_device_array, keep_loan, lend, owner_at, recent_table)
 from ..host.core cimport gi_slot_is_live
 from ..streams.stream_state cimport StreamState
+from .bounds cimport note_address, note_reach
 from .numbers cimport (
     CHANGED, INTEGRAL, NO_NUMBER, OUT_OF_RANGE, REAL, STORED, Outcome, format_of, is_a,
     plain_format, store_number)
@@ -46,11 +47,11 @@ cdef class Struct:
     """
 
     cdef bytes content
-    cdef tuple buffers
+    cdef tuple buffers, offsets
     cdef object dtype
 
     def __cinit__(self, dtype, /, **fields):
-        self.dtype, self.content, self.buffers = build_record(dtype, fields, Buffer)
+        self.dtype, self.content, self.buffers, self.offsets = build_record(dtype, fields, Buffer)
 
     def __repr__(self):
         return f"<Struct of {len(self.content)} bytes: {', '.join(self.dtype.names)}>"
@@ -63,9 +64,9 @@ cdef class Signature:
 
     def __cinit__(
         self, TenantState tenant not None, str name not None, tuple params not None,
-        tuple cpp_types not None,
+        tuple cpp_types not None, bounded=(),
     ):
-        cdef size_t offset = 0
+        cdef size_t offset = 0, size
         cdef Py_ssize_t i
         self.tenant, self.name, self.params, self.cpp_types = tenant, name, params, cpp_types
         self.count, self.mismatches = len(params), {}
@@ -77,7 +78,12 @@ cdef class Signature:
             settle(&self.slots[i], &self.meanings[i], params[i], cpp_types[i])
             self.slots[i].offset = offset
             # In whole words, so the other two parts need no more room.
-            offset += max((self.meanings[i].size + 7) // 8, 1) * 8
+            size = max((self.meanings[i].size + 7) // 8, 1) * 8
+            offset += size
+            if i in bounded:  # Only convert() notes the bounds of what is no Buffer.
+                self.slots[i].lowest, self.slots[i].highest, self.slots[i].real_bytes = 1, 0, 0
+                self.meanings[i].block_bytes = size
+                offset += 2 * size
         self.part_bytes = max(offset, <size_t>USUAL_PART_BYTES)
 
     def __dealloc__(self):
@@ -131,6 +137,8 @@ cdef Py_ssize_t convert(
             added = convert_unnamed(signature, index, arg, value, buffers + listed, arrays)
             if added == 0 and signature.meanings[index].is_pointer:
                 check_address(signature, (<uint64_t*>value)[0], buffers, listed)
+            if signature.meanings[index].block_bytes:
+                note_bounds(signature, index, arg, value, buffers + listed, added)
         failed = False
     finally:
         if failed:
@@ -158,10 +166,29 @@ cdef inline bint place_array(
         if item_facts(dtype_of(tensor))[0] & signature.slots[index].demands:
             return False
         meaning.fitting_item = item_code_of(tensor)
+    if meaning.block_bytes:
+        note_reach(value, 8, reach_of(tensor), 0)
     arrays.table, added[0] = table, glance.stream_loan != NULL
     if added[0]:
         buffers[0] = glance.stream_loan
     return True
+
+
+cdef int note_bounds(
+    Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers, Py_ssize_t count
+) except -1:
+    """`buffers` are those that the argument has just added."""
+    cdef size_t block_bytes = signature.meanings[index].block_bytes, offset
+    cdef Py_ssize_t i
+    for offset in range(0, signature.meanings[index].size & ~7U, 8):
+        note_address(signature.tenant.fence, value + offset, block_bytes)
+    for i in range(count):
+        offset = (<Struct>arg).offsets[i] if type(arg) is Struct else 0
+        if offset % 8 == 0:
+            note_reach(
+                value + offset, block_bytes, (<Allocation>buffers[i]).reach,
+                (<Allocation>buffers[i]).unfit)
+    return 0
 
 
 cdef object loan_or_number(Signature signature, Py_ssize_t index, arg, Arrays* arrays):
@@ -326,12 +353,17 @@ cdef int name_subject(str subject) except -1:
 
 
 cdef str describe(Signature signature, Py_ssize_t index):
+    subject, opening, detail = describe_param(signature, index).partition(" (")
+    return f"{subject} of kernel {signature.name!r}{opening}{detail}"
+
+
+cdef str describe_param(Signature signature, Py_ssize_t index):
     name, cpp_type = signature.params[index].name, signature.cpp_types[index]
     if signature.labels is not None:
-        return f"argument {signature.labels[index]!r} of kernel {signature.name!r}"
+        return f"argument {signature.labels[index]!r}"
     if cpp_type is not None:
         name = cpp_type.text if name.endswith(f"param_{index}") else f"{cpp_type.text} {name}"
-    return f"argument {index + 1} of kernel {signature.name!r} ({name})"
+    return f"argument {index + 1} ({name})"
 
 
 cdef int warn_of_buffer(Signature signature, Py_ssize_t index, Buffer buffer) except -1:

@@ -21,7 +21,7 @@ from ..tenant.state cimport TenantState
 from ..tenant.stream cimport captured_elsewhere, home_stream, open_stream_state, state_of_stream
 from ..tenant.submit cimport claim, release
 from .arguments cimport Packed, is_refused, name_subject
-from .function cimport EMPTY, Function, Shape
+from .function cimport EMPTY, FENCED, Function, Shape
 from .keys cimport Reading, read_argument
 from .launcher cimport Launcher, new_launcher, submit_packed
 from .variant cimport MOST_WORDS, Route, Source, Variant, fill_shape, read_grid
@@ -283,6 +283,7 @@ cdef inline object launch(TritonKernel kernel, Variant variant, Call* call, Read
     cdef unsigned int* programs = (<TritonLauncher>launcher).programs
     cdef unsigned int computed[3]
     cdef void* params[MOST_WORDS]
+    cdef uint64_t bounded[3 * MOST_WORDS]
     cdef Source* sources = variant.sources
     cdef Py_ssize_t i, count = variant.function.signature.count
     cdef Shape shape
@@ -308,6 +309,8 @@ cdef inline object launch(TritonKernel kernel, Variant variant, Call* call, Read
         return bind(variant, call, &shape, variant.arguments(&reading.leaves, memory))
     if unlikely(variant.converts):
         variant.convert_leaves(&reading.leaves)
+    if shape.kinds & FENCED:
+        variant.add_reaches(&reading.leaves, params, bounded)
     cdef Packed packed = Packed(&params[0], &reading.buffers[0], reading.buffer_count)
     submit_packed(
         <Function>function, &shape, <StreamState>call.stream_state,

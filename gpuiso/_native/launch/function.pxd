@@ -1,19 +1,27 @@
 cimport cython
 from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t
 
 from ..device.cuda cimport CUfunction
+from ..host.core cimport unlikely
 from ..host.interpreter cimport gi_small_int, is_exact_tuple, tuple_items
 from ..streams.resources cimport Lease
 from ..tenant.state cimport TenantState
 from .arguments cimport Signature
+from .bounds cimport Bounds
 
-# The kinds of launch that take cuLaunchKernelEx.
+# The kinds of launch that leave the plain path. The first four take cuLaunchKernelEx.
 cdef enum:
     CLUSTERED = 1
     COOPERATIVE = 2
     DEPENDENT = 4
     OVERLAPPING = 8  # a dependent launch that may start early
     EMPTY = 16  # a grid of no blocks, which is checked and never reaches the driver
+    FENCED = 32  # no attribute, but a parameter more
+
+# Nothing can drop a grid's waiting blocks: each must start to see that it is cancelled.
+cdef enum:
+    MOST_FENCED_BLOCKS = 1 << 26
 
 cdef struct Shape:
     unsigned int grid[3]
@@ -29,6 +37,8 @@ cdef class Function:
     cdef CUfunction handle
     cdef Signature signature
     cdef Lease module
+    cdef Bounds bounds  # None unless it is fenced
+    cdef int own_kinds  # of every launch
     cdef str launching  # what a failed launch says that it was doing
     cdef unsigned int max_threads
     cdef unsigned int required_block[3]  # zeros where any will do
@@ -45,13 +55,14 @@ cdef class Function:
     cdef int shape(self, PyObject* grid, PyObject* block, PyObject* shared, Shape* shape) except -1
     cdef int read_dimensions(
         self, str what, given, unsigned int* limits, unsigned int* dimensions) except -1
+    cdef int refuse_for_fence(self, Shape* shape) except -1
     cdef int refuse_block(self, Shape* shape) except -1
     cdef unsigned int allow_shared(self, shared_bytes) except? 0
     cdef object refusal(self, str reason)
 
 
 cdef Function load_function(
-    TenantState tenant, Lease module, CUfunction handle, str name, entry, declared)
+    TenantState tenant, Lease module, CUfunction handle, str name, entry, declared, plan)
 cdef list read_extents(str what, given)
 
 
@@ -72,3 +83,10 @@ cdef inline bint read_plain_dimensions(
             return False
         dimensions[axis] = <unsigned int>extent
     return True
+
+
+cdef inline int check_for_fence(Function function, Shape* shape) except -1:
+    if unlikely(<uint64_t>shape.grid[0] * shape.grid[1] * shape.grid[2] > MOST_FENCED_BLOCKS
+                or shape.shared_bytes < function.bounds.shared_bytes):
+        function.refuse_for_fence(shape)
+    return 0

@@ -10,6 +10,8 @@ from ..device.context cimport TenantContext
 from ..device.cuda cimport CUresult
 from ..host.core cimport unlikely
 from ..host.interpreter cimport gi_small_int
+from .arguments cimport describe_param
+from .bounds cimport new_bounds
 
 from collections.abc import Mapping
 
@@ -48,9 +50,12 @@ cdef tuple best_types(tuple params, entry, declared):
 
 
 cdef Function load_function(
-    TenantState tenant, Lease module, CUfunction handle, str name, entry, declared
+    TenantState tenant, Lease module, CUfunction handle, str name, entry, declared, plan
 ):
-    """`entry` is what the image says of the kernel, and `declared` what the user says, or None."""
+    """`entry` is what the image says of the kernel, and `declared` what the user says, or None.
+
+    `plan` is the FencedModule, or None.
+    """
     cdef TenantContext context = tenant.context
     cdef Function function = Function.__new__(Function)
     cdef CUresult status
@@ -71,7 +76,12 @@ cdef Function load_function(
         raise UnsupportedError(
             f"the image gives no parameters for kernel {name!r}, and drivers before 12.4 do not "
             "report them. Pass signature=.")
-    function.signature = Signature(tenant, name, params, best_types(params, entry, declared))
+    fenced = plan and plan.kernels[function.entry]
+    function.signature = Signature(
+        tenant, name, params, best_types(params, entry, declared),
+        {limit.param for limit in fenced.limits} if fenced else ())
+    if fenced:
+        add_bounds(function, fenced, plan.places)
     function.launching = f"launching kernel {name!r}"
 
     function.max_threads = min(
@@ -102,6 +112,17 @@ cdef Function load_function(
         const_bytes=function.attribute(cuda.CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES),
         local_bytes=function.attribute(cuda.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES))
     return function
+
+
+cdef int add_bounds(Function function, fenced, places) except -1:
+    from gpuiso._base.faults import Subject, Suspect  # Only fenced tenants pay for the import.
+    cdef Signature signature = function.signature
+    subjects = [Subject(i, describe_param(signature, i)) for i in range(signature.count)]
+    suspect = Suspect(function.tenant.context.who, signature.name, places, fenced.limits, subjects)
+    function.bounds = new_bounds(
+        function.tenant.fence, function.module, suspect, signature.params, fenced.shared_bytes)
+    function.own_kinds = FENCED
+    return 0
 
 
 cdef object first_extents(given):
@@ -161,7 +182,8 @@ cdef class Function:
         if shared != NULL and not (
                 gi_small_int(shared, &shared_bytes) and 0 <= shared_bytes <= self.shared_allowed):
             shared_bytes = self.allow_shared(<object>shared)
-        shape.shared_bytes, shape.kinds, shape.cluster[0] = <unsigned int>shared_bytes, 0, 0
+        shape.shared_bytes, shape.cluster[0] = <unsigned int>shared_bytes, 0
+        shape.kinds = self.own_kinds
         return 0
 
     cdef int read_dimensions(
@@ -177,6 +199,14 @@ cdef class Function:
                     f"{limits[<int>axis]}")
             dimensions[<int>axis] = extent
         return 0
+
+    cdef int refuse_for_fence(self, Shape* shape) except -1:
+        if shape.shared_bytes < self.bounds.shared_bytes:
+            raise self.refusal(
+                f"shared_bytes={shape.shared_bytes}: it was fenced for {self.bounds.shared_bytes}")
+        raise self.refusal(
+            f"grid={tuple(shape.grid)}: a fenced launch has at most {MOST_FENCED_BLOCKS} blocks, so "
+            "that it can be cancelled. Split the work, or give each thread a loop")
 
     cdef int refuse_block(self, Shape* shape) except -1:
         block = tuple(shape.block)

@@ -70,9 +70,31 @@ cdef object load_failure(TenantContext context, CUresult status, str log):
         log)
 
 
+cdef object admitted(TenantState tenant, images):
+    """The images that the driver may be given for this tenant."""
+    if tenant.fence is None:
+        return images
+    from gpuiso._images.fenced import fenced_image
+    return [fenced_image(images, tenant.context.who)]
+
+
+cdef int refuse_unless_fenced(TenantState tenant, plan, entry) except -1:
+    """Says nothing of a kernel that the module lacks."""
+    kernel = plan and plan.kernels.get(entry)
+    if not kernel or not (kernel.refusal or kernel.untraced and not tenant.options.reserve):
+        return 0
+    subject = f"{tenant.context.who} is fenced, and kernel {cpp_names().shown(entry)!r}"
+    if kernel.refusal:
+        raise UnsupportedError(f"{subject} cannot be: it has {kernel.refusal}")
+    raise UnsupportedError(
+        f"{subject} uses a pointer that comes from none of its arguments ({kernel.untraced}). Only "
+        "a reservation can bound that: create the tenant with reserve=True and a memory_limit.")
+
+
 def load_module(TenantState tenant not None, images):
     """Loads the first of `images` that suits the driver."""
     cdef TenantContext context = tenant.context
+    images = admitted(tenant, images)
     for name, entry in images[0].entries.items():
         if entry.params and param_bytes(entry.params) > context.device.max_param_bytes:
             reason = (
@@ -109,6 +131,7 @@ cdef Module load_first(TenantState tenant, images, footprint):
         module.tenant, module.image_size, module.latest = tenant, image.size, {}
         module.described, module.variables = dict(image.entries), image.variables
         module.aliases, module.text = image.aliases, image.data if image.kind == "ptx" else None
+        module.plan = image.fence
         if not image.complete:
             for name in entries_from_driver(context, module.handle):
                 module.described.setdefault(name, Entry())
@@ -122,12 +145,14 @@ def load_kernel(TenantState tenant not None, images, entry, signature):
     """
     c_name(entry, "entry")
     declared = declared_by(signature)
+    images = admitted(tenant, images)
     entry = images[0].aliases.get(entry, entry)
     if images[0].complete and entry not in images[0].entries:
         # An image too broken to show any kernel gets the compiler's verdict first.
         if not images[0].entries:
             load_module(tenant, images)
         entry = cpp_names().find_kernel(entry, images[0].entries, images[0].aliases)
+    refuse_unless_fenced(tenant, images[0].fence, entry)
     tenant.kernels.check_room()
     return (<Module>load_module(tenant, images)).load(entry, declared)
 
@@ -189,6 +214,7 @@ cdef class Module:
     cdef dict variables  # name -> CppType or None
     cdef dict aliases  # C++ name -> name in the image
     cdef bytes text  # of PTX, with its NUL
+    cdef object plan  # a FencedModule, or None
     cdef VariableRanges ranges
     cdef dict latest  # (entry, signature) -> weak reference to its last KernelHandle
     cdef object __weakref__
@@ -221,6 +247,7 @@ cdef class Module:
     cdef KernelHandle load(self, entry, declared):
         c_name(entry, "entry")
         entry = self.aliases.get(entry, entry)
+        refuse_unless_fenced(self.tenant, self.plan, entry)
         # A driver that loads lazily takes the memory only now.
         kernel = with_room(
             self.tenant.context.device, self.tenant.heap, 0, lambda: self.look_up(entry, declared))
@@ -257,7 +284,7 @@ cdef class Module:
             if described.cpp_name is None and "_Z" in entry:
                 described = cpp_names().describe(entry, described)
             kernel.function = load_function(
-                tenant, self.lease, handle, str(entry), described, declared)
+                tenant, self.lease, handle, str(entry), described, declared, self.plan)
             self.latest[entry, declared] = ref(kernel)
         return kernel
 

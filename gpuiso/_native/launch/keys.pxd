@@ -8,7 +8,7 @@ from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy
 
-from ..buffers.dlpack cimport ExchangeTable, item_code_of
+from ..buffers.dlpack cimport ExchangeTable, item_code_of, reach_of
 from ..buffers.loans cimport Arrays, Glance, address_without_loan, recent_table
 from ..host.core cimport gi_mix, unlikely
 from ..host.interpreter cimport gi_small_int
@@ -109,6 +109,10 @@ cdef inline int read_argument(Reading* reading, PyObject* arg, bint by_value) ex
         if table != NULL:
             bits = address_without_loan(
                 <TenantState>reading.tenant, &reading.arrays, table, arg, &glance, False)
+        if bits != 0 and (<TenantState>reading.tenant).fence is not None:
+            integer = reach_of(&glance.tensor)
+            reading.leaves.reaches[reading.leaves.count] = integer
+            bits *= integer >= 0
         if bits == 0:
             return read_unusual(reading, arg, by_value)
         reading.arrays.table = table

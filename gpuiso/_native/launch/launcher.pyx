@@ -12,18 +12,22 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
 from ..buffers.loans cimport Arrays, need_no_loans, set_loans_apart
+from ..device.context cimport BEING_CANCELLED
 from ..device.cuda cimport (
     CUfunction, CUlaunchAttribute, CUlaunchConfig, CUresult, CUstream, gi_api)
-from ..host.core cimport unlikely
+from ..host.core cimport gi_load, gi_turnstile, gi_turnstile_enter, gi_turnstile_leave, unlikely
 from ..host.interpreter cimport (
     PyVectorcall_NARGS, gi_enable_vectorcall, gi_forbid_new, tuple_items)
 from ..streams.events cimport Marker
+from ..streams.fence cimport Fence, begin_wait
 from ..tenant.allocation cimport Allocation
 from ..tenant.state cimport TenantState
 from ..tenant.stream cimport home_stream, open_stream_state, state_of_stream
 from ..tenant.submit cimport HOLD_GIL, THROTTLED, Enqueue, Work, claim, release, submit
 from .arguments cimport FRAME_PARTS, USUAL_PART_BYTES, Signature, name_refused_buffer, pack
-from .function cimport CLUSTERED, COOPERATIVE, DEPENDENT, EMPTY, OVERLAPPING
+from .bounds cimport Bounds, Settings, fill_bounds
+from .function cimport (
+    CLUSTERED, COOPERATIVE, DEPENDENT, EMPTY, FENCED, OVERLAPPING, check_for_fence)
 from .kinds cimport MOST_ATTRIBUTES, fill_config, settle_kinds
 
 import sys
@@ -50,6 +54,7 @@ cdef struct Launch:
     Shape* shape
     void** params
     int next_kinds, later_kinds  # only where the shape has kinds
+    gi_turnstile* turnstile  # only where it is fenced
 
 
 cdef inline CUresult enqueue_launch(gi_api* api, CUstream stream, void* details) noexcept nogil:
@@ -69,6 +74,19 @@ cdef CUresult enqueue_with_kinds(gi_api* api, CUstream stream, void* details) no
     return api.cuLaunchKernelEx(&config, launch.function, launch.params, NULL)
 
 
+cdef inline CUresult enqueue_fenced(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef Launch* launch = <Launch*>details
+    cdef CUresult status
+    if unlikely(not gi_turnstile_enter(launch.turnstile)):
+        return <CUresult>BEING_CANCELLED
+    if launch.shape.kinds == FENCED:
+        status = enqueue_launch(api, stream, details)
+    else:
+        status = enqueue_with_kinds(api, stream, details)
+    gi_turnstile_leave(launch.turnstile)
+    return status
+
+
 cdef inline int submit_as(
     Enqueue enqueue, Launch* launch, Function function, StreamState stream, bint hold_gil,
     Packed* packed, Py_ssize_t times,
@@ -81,6 +99,32 @@ cdef inline int submit_as(
     return submit(<TenantState>tenant, stream, enqueue, &work)
 
 
+cdef int submit_fenced(
+    Function function, Shape* shape, StreamState stream, bint hold_gil, Packed packed,
+    Py_ssize_t times,
+) except -1:
+    """Adds the parameter that has the bounds. A bound launch's own frame is never written to."""
+    cdef PyObject* bounds = <PyObject*>function.bounds
+    cdef PyObject* fence = <PyObject*>(<Bounds>bounds).fence
+    cdef Py_ssize_t count = function.signature.count, i
+    cdef void** params = <void**>alloca(
+        sizeof(Settings) + sizeof(uint64_t) * (count + 1 + (<Bounds>bounds).count))
+    cdef Launch launch
+    check_for_fence(function, shape)
+    if unlikely(gi_load(&(<Fence>fence).cancels) & 1):
+        (<Fence>fence).await_cancel()
+    for i in range(count):
+        params[i] = packed.params[i]
+    params[count] = params + count + 1
+    fill_bounds(<Bounds>bounds, params, <Settings*>params[count])
+    packed.params = params
+    if unlikely(shape.kinds != FENCED):
+        return submit_with_kinds(function, shape, stream, hold_gil, packed, times)
+    launch.function, launch.shape, launch.params = function.handle, shape, params
+    launch.turnstile = &(<Fence>fence).turnstile
+    return submit_as(enqueue_fenced, &launch, function, stream, hold_gil, &packed, times)
+
+
 cdef int submit_with_kinds(
     Function function, Shape* shape, StreamState stream, bint hold_gil, Packed packed,
     Py_ssize_t times,
@@ -88,9 +132,13 @@ cdef int submit_with_kinds(
     """A stream reuses freed memory at once, trusting its own order, which an overlap would relax.
     So a buffer's first dependent launch on its own stream does not overlap.
     """
-    cdef Launch launch = Launch(function.handle, shape, packed.params, shape.kinds, shape.kinds)
+    cdef Launch launch = Launch(
+        function.handle, shape, packed.params, shape.kinds, shape.kinds, NULL)
+    cdef Enqueue enqueue = enqueue_with_kinds
     cdef bint settles = False
     cdef Py_ssize_t i
+    if shape.kinds & FENCED:
+        enqueue, launch.turnstile = enqueue_fenced, &function.bounds.fence.turnstile
     if shape.kinds & EMPTY:
         times = 0
     if shape.kinds & OVERLAPPING:
@@ -101,7 +149,7 @@ cdef int submit_with_kinds(
             launch.next_kinds = launch.later_kinds = shape.kinds & ~OVERLAPPING
     if settles:
         launch.next_kinds &= ~OVERLAPPING
-    submit_as(enqueue_with_kinds, &launch, function, stream, hold_gil, &packed, times)
+    submit_as(enqueue, &launch, function, stream, hold_gil, &packed, times)
     for i in range(packed.buffer_count if settles and times else 0):
         if is_unsettled(<Allocation>packed.buffers[i], stream):
             (<Allocation>packed.buffers[i]).root().settled = True
@@ -120,7 +168,8 @@ cdef inline int submit_launch(
     cdef bint failed = True
     try:  # Unlike `except`, this costs nothing while nothing is raised.
         if unlikely(shape.kinds):
-            submit_with_kinds(function, shape, stream, hold_gil, packed[0], times)
+            (submit_fenced if shape.kinds & FENCED else submit_with_kinds)(
+                function, shape, stream, hold_gil, packed[0], times)
         else:
             launch.function, launch.shape, launch.params = function.handle, shape, packed.params
             submit_as(enqueue_launch, &launch, function, stream, hold_gil, packed, times)
@@ -216,6 +265,8 @@ cdef object configure(
     cdef Launcher launcher = new_launcher(function, stream, hold_gil)
     function.shape(<PyObject*>grid, <PyObject*>block, <PyObject*>shared_bytes, &launcher.shape)
     settle_kinds(function, &launcher.shape, cluster, cooperative, dependent)
+    if launcher.shape.kinds & FENCED:
+        check_for_fence(function, &launcher.shape)
     return launcher
 
 
@@ -316,6 +367,7 @@ cdef class BoundLaunch:
         if remaining < 0:
             raise ValueError(f"n cannot be negative, but is {n}")
         tenant = self.launcher.function.tenant
+        cdef uint64_t begun = begin_wait(tenant.fence)
         ahead = None
         if remaining > BATCH * BATCHES_AHEAD and tenant.captures.current() is None:
             ahead = deque()
@@ -324,7 +376,7 @@ cdef class BoundLaunch:
                 # How full the queue is already, nobody can tell.
                 self.launcher.stream_state.wait(INFINITY)
         while remaining > BATCH:
-            self.launch(BATCH)
+            self.launch_unless_cancelled(BATCH, begun)
             remaining -= BATCH
             if ahead is not None:
                 with tenant.context.guard():
@@ -333,7 +385,13 @@ cdef class BoundLaunch:
                     if oldest is not None:
                         oldest.wait(INFINITY)
             PyErr_CheckSignals()
-        self.launch(remaining)
+        self.launch_unless_cancelled(remaining, begun)
+
+    cdef int launch_unless_cancelled(self, Py_ssize_t times, uint64_t begun) except -1:
+        cdef Fence fence = self.launcher.function.tenant.fence
+        if fence is not None and gi_load(&fence.cancels) > begun + (begun & 1):
+            fence.refuse_if_cancelled(begun)
+        return self.launch(times)
 
     def __repr__(self):
         return f"<BoundLaunch of {describe(self.launcher)}>"

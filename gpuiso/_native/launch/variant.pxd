@@ -13,6 +13,7 @@ cdef struct Leaves:
     Py_ssize_t count
     PyObject* objects[MOST_WORDS]  # borrowed
     uint64_t values[MOST_WORDS]  # each as Triton passes it where there is no annotation
+    uint64_t reaches[MOST_WORDS]  # only of other libraries' arrays, and only behind a fence
 
 cdef struct Source:
     Py_ssize_t leaf  # -1 for a constant
@@ -40,6 +41,7 @@ cdef class Variant(Route):
     cdef size_t scratch_bytes  # for each block
 
     cdef int convert_leaves(self, Leaves* leaves) except -1
+    cdef void add_reaches(self, Leaves* leaves, void** params, uint64_t* room) noexcept
     cdef int finish_shape(self, Shape* shape, unsigned int* programs) except -1
     cdef tuple arguments(self, Leaves* leaves, scratch)
 

@@ -6,7 +6,7 @@ from typing_extensions import Self, disjoint_base
 from gpuiso._native.device.registry import KernelTable, RegisteredKernel
 from gpuiso._native.launch.launcher import Launcher
 
-def prepare(launcher: Launcher, names: Sequence[str]) -> None: ...
+def prepare(launcher: Launcher, names: Sequence[str], positions: Sequence[int | None]) -> None: ...
 
 @final
 class Registration:

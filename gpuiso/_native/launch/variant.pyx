@@ -2,12 +2,15 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.object cimport PyTypeObject
 from libc.limits cimport INT_MAX
 
+from ..buffers.buffer cimport Buffer
 from ..buffers.loans cimport Arrays
 from ..device cimport cuda
 from ..device.registry cimport KernelTable, RegisteredKernel
-from .arguments cimport Signature, convert
+from .arguments cimport Signature, convert, describe_param
+from .bounds cimport note_address, note_reach
 from .function cimport CLUSTERED, EMPTY, read_extents, read_plain_dimensions
 from .kinds cimport blocks_at_once
 from .launcher cimport Launcher
@@ -18,10 +21,17 @@ cdef unsigned int[3] MOST_PROGRAMS = [INT_MAX, INT_MAX, INT_MAX]
 cdef unsigned int SHARED_BYTES_WITHOUT_OPT_IN = 48 << 10
 
 
-def prepare(Launcher launcher not None, names):
-    """Gives a kernel its parameters' names, and the hints that Triton's own launcher would."""
+def prepare(Launcher launcher not None, names, positions):
+    """Gives a kernel the hints that Triton's own launcher would, and its parameters' names and
+    places in the function as it is written.
+    """
     cdef Function function = launcher.function
     function.signature.labels = tuple(names)
+    if function.bounds is not None:
+        subjects = function.bounds.suspect.subjects
+        for i, position in enumerate(positions):
+            text = describe_param(function.signature, i)
+            subjects[i] = subjects[i]._replace(argument=position, text=text)
     with function.tenant.context.guard():
         if launcher.shape.shared_bytes > SHARED_BYTES_WITHOUT_OPT_IN:
             function.set_attribute(
@@ -120,6 +130,24 @@ cdef class Variant(Route):
                     self.function.signature, i, <object>leaves.objects[leaf], &leaves.values[leaf])
         return 0
 
+    cdef void add_reaches(self, Leaves* leaves, void** params, uint64_t* room) noexcept:
+        """Lays out the parameters that the fence bounds. `room` has three words for each."""
+        cdef Py_ssize_t i, leaf
+        cdef PyObject* given
+        for i in range(self.function.signature.count):
+            if not self.function.signature.meanings[i].block_bytes:
+                continue
+            leaf = self.sources[i].leaf
+            given = NULL if leaf < 0 else leaves.objects[leaf]
+            if given != NULL and given.ob_type == <PyTypeObject*>Buffer:
+                params[i] = &(<Buffer>given).address
+            elif given != NULL or params[i] == &self.sources[i].constant:  # not scratch memory
+                room[3 * i], params[i] = (<uint64_t*>params[i])[0], &room[3 * i]
+                if given == NULL or type(<object>given) in (int, float, bool, type(None)):
+                    note_address(self.function.bounds.fence, <char*>params[i], 8)
+                else:
+                    note_reach(<char*>params[i], 8, leaves.reaches[leaf], 0)
+
     cdef int finish_shape(self, Shape* shape, unsigned int* programs) except -1:
         """For a grid that is empty, cooperative or too large."""
         grid = programs[0], programs[1], programs[2]
@@ -153,5 +181,8 @@ cdef class Variant(Route):
 cdef int store(Signature signature, Py_ssize_t index, number, uint64_t* value) except -1:
     """No pointer parameter is ever given an array this way."""
     cdef Arrays arrays = Arrays(NULL, NULL, NULL, False)
-    convert(signature, index, number, <char*>value, NULL, 0, &arrays)
+    cdef uint64_t room[3]  # for its bounds too
+    room[0] = value[0]
+    convert(signature, index, number, <char*>room, NULL, 0, &arrays)
+    value[0] = room[0]
     return 0

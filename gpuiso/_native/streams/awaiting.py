@@ -19,6 +19,7 @@ from gpuiso._native.host.worker import Worker
 
 if TYPE_CHECKING:
     from gpuiso._native.streams.events import Marker
+    from gpuiso._native.streams.fence import Fence
 
 
 class _Waiter(NamedTuple):
@@ -79,10 +80,12 @@ def _forget_the_parents_waiters() -> None:
 os.register_at_fork(after_in_child=_forget_the_parents_waiters)
 
 
-async def reached(marker: Marker | None) -> None:
-    """Ends when the GPU has reached the marker."""
+async def reached(marker: Marker | None, fence: Fence | None, cancels_before: int) -> None:
+    """Ends when the GPU has reached the marker, and raises what a fence has to report."""
     if marker is not None and not marker.poll(flush=True):
         future = asyncio.get_running_loop().create_future()
         _arrivals.append(_Waiter(marker.sequence, next(_tie_breaks), marker, future))
         _poller.submit(_wake_finished)
         await future
+    if fence is not None:
+        fence.report(cancels_before)

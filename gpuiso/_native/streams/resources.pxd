@@ -12,6 +12,7 @@ cdef enum ResourceKind:
     GRAPH
     GRAPH_EXEC
     PINNED_PAGES
+    DEVICE_MEMORY
 
 
 @cython.final

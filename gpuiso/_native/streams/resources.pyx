@@ -6,7 +6,7 @@ a later call of the tenant's or, failing that, by the worker.
 
 cimport cython
 
-from ..device.cuda cimport CUgraph, CUgraphExec, CUmodule, CUresult, gi_api
+from ..device.cuda cimport CUdeviceptr, CUgraph, CUgraphExec, CUmodule, CUresult, gi_api
 from ..host.core cimport gi_gate_is_shut, gi_load, gi_now
 from ..host.threads cimport pause, refuse_reentry, this_thread
 from ..host.worker cimport defer
@@ -24,6 +24,7 @@ cdef dict RELEASE_CALLS = {
     GRAPH: "cuGraphDestroy",
     GRAPH_EXEC: "cuGraphExecDestroy",
     PINNED_PAGES: "cuMemHostUnregister",
+    DEVICE_MEMORY: "cuMemFree",
 }
 
 
@@ -157,6 +158,8 @@ cdef class Resources:
                 status = api.cuGraphDestroy(<CUgraph>resource.handle)
             elif resource.kind == GRAPH_EXEC:
                 status = api.cuGraphExecDestroy(<CUgraphExec>resource.handle)
+            elif resource.kind == DEVICE_MEMORY:
+                status = api.cuMemFree(<CUdeviceptr>resource.handle)
             else:
                 status = api.cuMemHostUnregister(resource.handle)
         self.context.check_cleanup(status, RELEASE_CALLS[resource.kind])

@@ -13,6 +13,7 @@ cdef class Allocation:
     cdef gi_slot* slot
     cdef uint64_t key  # the handle
     cdef CUdeviceptr address
+    cdef uint64_t reach  # in bytes, with a strided loan's gaps. bounds.pxd needs it just here.
     cdef unsigned int unfit  # the parameters that it does not suit: see _base/elements.py
     cdef unsigned int item_code  # its dtype as DLPack has it; 0 for raw bytes
     cdef StreamState origin  # the stream on which it came to be; None for a loan

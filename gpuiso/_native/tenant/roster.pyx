@@ -37,7 +37,7 @@ cdef class Roster:
                     return
             self.check_name(context.name)
 
-    cdef int remove(self, TenantContext context) except -1:
+    cdef int remove(self, TenantContext context, uint64_t faults) except -1:
         with cython.critical_section(self):
             tenant = self.tenants.pop(context, None)  # Held, since dropping it may run Python.
             if tenant is not None:
@@ -46,6 +46,7 @@ cdef class Roster:
                     del self.by_name[context.name]
                 self.past_launches += gi_load(&context.launch_count)
                 self.past_rejections += gi_load(&context.rejection_count)
+                self.past_faults += faults
         return 0
 
     cdef object tenant_if_open(self, TenantContext context):
@@ -63,9 +64,11 @@ cdef class Roster:
         return self.tenant_if_open(self.by_name.get(name))
 
     def snapshot(self):
-        """Returns the tenants, closing ones too, and the launches and rejections of past ones."""
+        """Returns the tenants, closing ones too, and past ones' launches, rejections and faults."""
         with cython.critical_section(self):
-            return list(self.tenants.values()), self.past_launches, self.past_rejections
+            return (
+                list(self.tenants.values()), self.past_launches, self.past_rejections,
+                self.past_faults)
 
     def close(self):
         """Admits no more tenants. True for the one caller that closed it."""

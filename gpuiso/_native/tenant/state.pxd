@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport uint64_t
 
 from ..device.context cimport ContextGuard, TenantContext
 from ..device.registry cimport KernelTable
@@ -8,6 +9,7 @@ from ..memory.addresses cimport ExportIndex
 from ..memory.heap cimport Heap
 from ..memory.orphans cimport Orphans
 from ..streams.captures cimport Captures
+from ..streams.fence cimport Fence
 from ..streams.resources cimport Resources
 from ..streams.stream_set cimport StreamSet
 from ..streams.stream_state cimport StreamState
@@ -44,6 +46,7 @@ cdef class TenantState:
     cdef Resources resources
     cdef Captures captures
     cdef Throttle throttle
+    cdef Fence fence  # None unless it is fenced
     cdef readonly KernelTable kernels
     cdef readonly object options
     cdef Lock limits_lock  # keeps one change of limits from mixing with another
@@ -53,6 +56,10 @@ cdef class TenantState:
 
     cdef ContextGuard guard(self, str action)
     cdef int apply_limits(self, dict limits) except -1
+    cdef int open_fence(self) except -1
+    cdef uint64_t fault_count(self) noexcept
+    cdef int close_later(self, double deadline) except -1
+    cdef int meet_deadline(self, double overdue) except -1
     cdef bint shut(self) except -1
     cdef Progress advance_closing(self) except FAILED
     cdef Progress close_parts(self) except FAILED

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.dict cimport PyDict_Next
 from cpython.object cimport PyObject, PyTypeObject, traverseproc, visitproc
+from libc.math cimport INFINITY
 
 from ..device.context cimport CLOSING
 from ..device.driver cimport Device
@@ -13,6 +14,8 @@ from ..host.threads cimport deadline_after, pause, this_thread
 from ..host.worker cimport defer
 from ..memory.heap cimport Budget
 from ..memory.room cimport set_memory_limit, shed_excess, with_room
+from ..memory.segments cimport Segment
+from ..streams.fence cimport RAISE_THE_WORD, begin_wait, end_wait
 from .roster cimport Roster
 
 from weakref import ref
@@ -20,7 +23,9 @@ from weakref import ref
 from gpuiso._base import log
 from gpuiso._base.options import check_priority
 from gpuiso._base.types import IsolationKind, TenantStats
-from gpuiso.errors import DeviceFaultError, GpuIsoError, UnsupportedError
+from gpuiso.errors import ClosedError, DeviceFaultError, GpuIsoError, UnsupportedError
+
+cdef double SECONDS_FOR_CANCELLED_WORK = 10  # Threads that are stuck at a barrier never end.
 
 
 @cython.final
@@ -59,6 +64,19 @@ cdef class TenantState:
             self.heap = Heap(self.streams, budget, options.reserve)
             self.orphans = Orphans(self.heap)
         self.apply_limits(options.limits())
+        if options.fenced:
+            self.open_fence()
+
+    cdef int open_fence(self) except -1:
+        cdef Segment reservation
+        self.fence = Fence(self.resources)
+        with self.context.guard():
+            self.fence.open()
+        if self.options.reserve and self.heap.segments.held:
+            reservation, = self.heap.segments.held.values()
+            self.fence.reserved_start = reservation.address
+            self.fence.reserved_bytes = reservation.size
+        return 0
 
     def set_limits(self, dict limits not None):
         """Changes all of them, or none. They have been checked."""
@@ -105,10 +123,34 @@ cdef class TenantState:
 
     def synchronize(self, timeout):
         cdef double deadline = deadline_after(timeout)
+        cdef uint64_t begun = begin_wait(self.fence)
         with self.guard("wait for its streams"):
             self.streams.synchronize(deadline)
             self.resources.sweep()
             self.resources.hand_over_dropped()
+        end_wait(self.fence, begun)
+
+    def cancel(self, timeout):
+        cdef double deadline = deadline_after(timeout), start = gi_now()
+        if self.stage == CLOSED or not self.context.closed:
+            self.context.check_open()
+        if self.fence is None:
+            raise UnsupportedError(
+                f"{self.context.who} cannot cancel its kernels: only those of a tenant with "
+                "fenced=True look out for that")
+        try:
+            self.fence.cancel(deadline)
+        except ClosedError:  # Another thread is closing it, and waits for the same work.
+            while self.stage == AWAITING_WORK and may_wait_for_calls():
+                self.meet_deadline(0)
+                if gi_now() >= deadline:
+                    raise TimeoutError(
+                        f"{self.context.who} is closing, and still has work at the deadline"
+                    ) from None
+                pause(start)
+
+    cdef uint64_t fault_count(self) noexcept:
+        return 0 if self.fence is None else self.fence.fault_count()
 
     def trim(self):
         with self.guard("trim its cache"):
@@ -125,31 +167,61 @@ cdef class TenantState:
             len(self.kernels.kernels), gi_load(&self.context.launch_count),
             gi_load(&self.context.rejection_count),
             module_bytes=self.resources.modules.in_use * in_use,
-            pinned_bytes=self.resources.pinned.in_use * in_use)
+            pinned_bytes=self.resources.pinned.in_use * in_use,
+            kernel_faults=self.fault_count())
 
-    def close(self):
+    def close(self, timeout=None):
         """Admits no more calls, and finishes closing if this thread may wait for that."""
-        cdef double start = gi_now()
+        cdef double start = gi_now(), deadline = deadline_after(timeout)
         cdef Progress progress
         if self.context.driver.forked:
             return
         self.shut()
         if this_thread().in_background:
-            defer(self._close_in_background, 0)
+            self.close_later(deadline)
             return
         try:
             while (progress := self.advance_closing()) != FINISHED:
                 if progress == BEHIND_CALLS and not may_wait_for_calls():
                     self.context.after_call = self.close
                     self.context.after_call_thread = this_thread().id
-                    defer(self._close_in_background, 0)
+                    self.close_later(deadline)
                     return
+                if self.stage == AWAITING_WORK and gi_now() >= deadline:
+                    self.meet_deadline(gi_now() - deadline)
                 pause(start)
         except GpuIsoError:
             raise
         except BaseException:  # An interrupt, after which nobody may call again.
-            defer(self._close_in_background, 0)
+            self.close_later(deadline)
             raise
+
+    cdef int close_later(self, double deadline) except -1:
+        if self.fence is not None and deadline < INFINITY:
+            defer(self._cancel_in_background, max(deadline - gi_now(), 0))
+        return defer(self._close_in_background, 0)
+
+    def _cancel_in_background(self):
+        try:
+            self.meet_deadline(0)
+        except DeviceFaultError:
+            return True
+        return self.stage != AWAITING_WORK or self.fence.step != RAISE_THE_WORD
+
+    cdef int meet_deadline(self, double overdue) except -1:
+        """For a tenant that is closing: cancels its work, or gives up waiting for it."""
+        if self.fence is None or overdue > SECONDS_FOR_CANCELLED_WORK:
+            raise TimeoutError(
+                f"{self.context.who} has unfinished work at the deadline; it closes when that ends")
+        self.fence.begin_cancel()
+        if self.fence.step == RAISE_THE_WORD and self.closing_lock.try_acquire():
+            try:
+                if self.stage == AWAITING_WORK:
+                    with self.context.guard(CLOSING):
+                        self.fence.raise_word()
+            finally:
+                self.closing_lock.release()
+        return 0
 
     def __del__(self):
         if self.stage != CLOSED and self.context is not None and not self.context.driver.forked:
@@ -198,7 +270,7 @@ cdef class TenantState:
             context.close()
             roster = self.roster()
             if roster is not None:
-                roster.remove(context)
+                roster.remove(context, self.fault_count())
             self.stage = CLOSED
         finally:
             self.closing_lock.release()
@@ -214,7 +286,7 @@ cdef class TenantState:
         """False if the device has work to finish first."""
         if self.stage == AWAITING_WORK:
             self.captures.close()
-            if not self.streams.finish():
+            if not (self.streams.finish() and (self.fence is None or self.fence.close())):
                 return False
             self.stage = RELEASING_MEMORY
         if self.stage == RELEASING_MEMORY:

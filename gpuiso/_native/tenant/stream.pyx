@@ -2,13 +2,14 @@
 
 cimport cython
 from libc.math cimport INFINITY
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport uint64_t, uintptr_t
 
 from ..device.context cimport TenantContext
 from ..device.cuda cimport CUcontext, CUresult, CUstream
 from ..host.core cimport gi_gate_enter, gi_gate_is_shut, gi_gate_leave
 from ..host.interpreter cimport gi_forbid_new
 from ..host.threads cimport deadline_after
+from ..streams.fence cimport begin_wait, end_wait
 
 from weakref import ref
 
@@ -57,10 +58,10 @@ cdef Stream created_stream(TenantState tenant, uintptr_t handle):
     return None if stream is None or stream.state.sealed else stream
 
 
-cdef object until_reached(Marker marker):
+cdef object until_reached(TenantState tenant, Marker marker):
     # Imported here, so that only those who await pay for importing asyncio.
     from gpuiso._native.streams.awaiting import reached
-    return reached(marker)
+    return reached(marker, tenant.fence, begin_wait(tenant.fence))
 
 
 cpdef Stream home_stream(TenantState tenant):
@@ -195,10 +196,12 @@ cdef class Stream:
     def synchronize(self, timeout=None):
         """Waits for the work queued so far. Raises TimeoutError after `timeout` seconds."""
         cdef double deadline = deadline_after(timeout)
+        cdef uint64_t begun = begin_wait(self.tenant.fence)
         with self.tenant.guard("wait for a stream"):
             check_stream_open(self)
             self.state.synchronize(deadline)
             self.tenant.resources.sweep()
+        end_wait(self.tenant.fence, begun)
 
     def synchronize_async(self):
         """Returns a coroutine that ends when the work queued before this call has finished."""
@@ -206,7 +209,7 @@ cdef class Stream:
             self.tenant.resources.sweep()
             self.state.refuse_if_captured()
             marker = self.state.record(False)
-        return until_reached(marker)
+        return until_reached(self.tenant, marker)
 
     def record(self, event=None):
         """Marks the end of the work queued so far in `event`, or a new one, and returns it."""
@@ -293,16 +296,18 @@ cdef class Event:
         """Waits for the work before the event. Raises TimeoutError after `timeout` seconds."""
         cdef double deadline = deadline_after(timeout)
         cdef Marker marker = recorded_in(self)
+        cdef uint64_t begun = begin_wait(self.tenant.fence)
         with self.tenant.guard("wait for an event"):
             if marker is not None:
                 marker.synchronize(deadline)
             self.tenant.resources.sweep()
+        end_wait(self.tenant.fence, begun)
 
     def synchronize_async(self):
         """Returns a coroutine that ends when the work before the event has finished."""
         self.tenant.captures.refuse("wait for an event")
         self.tenant.context.check_open()
-        return until_reached(recorded_in(self))
+        return until_reached(self.tenant, recorded_in(self))
 
     def elapsed_ms(self, end):
         """Waits for both events, and returns the GPU's milliseconds from this one to `end`."""
@@ -310,6 +315,7 @@ cdef class Event:
         cdef Marker first = recorded_in(self), second = recorded_in(own_event(self.tenant, end))
         cdef float milliseconds = 0
         cdef CUresult status
+        cdef uint64_t begun = begin_wait(self.tenant.fence)
         with self.tenant.guard("time events"):
             if first is None or second is None:
                 raise ValueError("both events must be recorded before they can be timed")
@@ -319,6 +325,7 @@ cdef class Event:
                 status = context.api.cuEventElapsedTime(
                     &milliseconds, first.event, second.event)
             context.check(status, "cuEventElapsedTime")
+        end_wait(self.tenant.fence, begun)
         return milliseconds
 
     def __repr__(self):

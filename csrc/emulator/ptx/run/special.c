@@ -2,8 +2,8 @@
 #include "ptx/run/machine.h"
 
 typedef enum {
-    ZERO, ONE, TID, NTID, CTAID, NCTAID, LANEID, WARPID, NWARPID, SMID, NSMID, LANEMASK, TIME,
-    DYNAMIC_SHARED, TOTAL_SHARED, WORKSPACE,
+    ZERO, TID, NTID, CTAID, NCTAID, LANEID, WARPID, NWARPID, SMID, NSMID, LANEMASK, TIME,
+    DYNAMIC_SHARED, TOTAL_SHARED, WORKSPACE, GRIDID,
     CLUSTERID, NCLUSTERID, CLUSTER_CTAID, CLUSTER_NCTAID, RANK, CLUSTER_SIZE, EXPLICIT_CLUSTER,
 } Quantity;
 
@@ -39,7 +39,7 @@ static const Special SCALARS[] = {
     {"%clock_hi %globaltimer_hi %clock %clock64 %globaltimer %globaltimer_lo", TIME},
     {"%dynamic_smem_size", DYNAMIC_SHARED},
     {"%total_smem_size %aggr_smem_size", TOTAL_SHARED},
-    {"%gridid", ONE},
+    {"%gridid", GRIDID},
     {"%envreg0 %envreg3 %envreg4 %envreg5 %envreg6 %envreg7 %envreg8 %envreg9 %envreg10 %envreg11 "
      "%envreg12 %envreg13 %envreg14 %envreg15 %envreg16 %envreg17 %envreg18 %envreg19 %envreg20 "
      "%envreg21 %envreg22 %envreg23 %envreg24 %envreg25 %envreg26 %envreg27 %envreg28 %envreg29 "
@@ -85,7 +85,7 @@ static uint64_t uniform_value(const Warp *warp, Quantity quantity, unsigned whic
     const PtxLaunch *launch = &warp->grid->launch;
     unsigned sm_count = launch->sm_count;
     switch (quantity) {
-    case ONE: return 1;
+    case GRIDID: return launch->id;
     case NTID: return launch->block[which];
     case CTAID: return warp->block->id[which];
     case NCTAID: return launch->grid[which];

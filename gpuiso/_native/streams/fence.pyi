@@ -1,0 +1,10 @@
+from typing import final
+
+from typing_extensions import Self
+
+from gpuiso._native.streams.resources import Resources
+
+@final
+class Fence:
+    def __new__(cls, resources: Resources) -> Self: ...
+    def report(self, cancels_before: int) -> int: ...

@@ -1,0 +1,277 @@
+"""A module's functions as the fence understands them, and the calls between them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuiso._base.params import Entry
+from gpuiso._ptx.declarations import read_declaration
+from gpuiso._ptx.fence import library
+from gpuiso._ptx.fence.allowlist import Access, accesses_of, refusal
+from gpuiso._ptx.fence.flow import Flow
+from gpuiso._ptx.fence.values import Values, slot_of
+from gpuiso._ptx.parser import NAME, Function, Module
+from gpuiso._ptx.scopes import Body, Instruction, Operand, Scope, Symbol, UnreadableError
+
+_NEWEST_MAJOR_VERSION = 9
+_PASSED_OVER = re.compile(
+    r"\s*(?:\.(?:visible|weak|extern)\s*)*(?:\.pragma\s*;|\.global\s*\.(?:tex|surf|sampler)ref\b.*)?",
+    re.DOTALL,
+)
+_WITH_MEMBER_MASK = frozenset(["shfl", "vote", "match", "redux", "elect"])
+Slot = tuple[int, int]  # A parameter's index, and an offset in it.
+
+
+class Passed(NamedTuple):
+    """A scalar that goes into a parameter or a result."""
+
+    instruction: Instruction
+    operand: Operand
+    is_wide: bool
+
+
+class Call:
+    """One call instruction, with the stores that prepare it."""
+
+    def __init__(self, caller: Routine, block: list[Instruction]) -> None:
+        self.caller, self.instruction = caller, block[-1]
+        operands = self.instruction.operands
+        self.position = int(bool(operands) and isinstance(operands[0], list))  # Of the target.
+        target, *rest = operands[self.position :] or [None]
+        if not isinstance(target, Symbol) or (target.space != "function" and target.bits != 64):
+            raise refusal(self.instruction, "its target is no function")
+        self.target = target
+        self.results = operands[0] if isinstance(operands[0], list) else []
+        self.arguments = rest[0] if rest and isinstance(rest[0], list) else []
+        self.prototype = rest[-1] if rest and isinstance(rest[-1], Symbol) else None
+        self.callees: list[Routine] = []
+        self.passed: dict[Slot, Passed] = {}
+        self.first = self.instruction  # Of the sequence, into which no branch may come.
+        indexes = {each: i for i, each in enumerate(self.arguments) if isinstance(each, Symbol)}
+        for instruction in reversed(block):
+            for symbol, offset, passed in _stored_by(instruction):
+                if symbol in indexes and not instruction.guard:
+                    self.passed.setdefault((indexes[symbol], offset), passed)
+                    self.first = instruction
+
+    @property
+    def is_assertion(self) -> bool:
+        """Whether it reports a failed assert."""
+        return self.target.name == "__assertfail"
+
+
+def _stored_by(instruction: Instruction) -> Iterator[tuple[Symbol, int, Passed]]:
+    if instruction.name == "st" and len(instruction.operands) > 1:
+        data, is_wide = instruction.operands[1], instruction.qualifiers[-1].endswith("64")
+        for lane, operand in enumerate(data if isinstance(data, list) and is_wide else [data]):
+            if slot := slot_of(instruction, lane):
+                yield *slot, Passed(instruction, operand, is_wide)
+
+
+def member_mask(instruction: Instruction) -> Operand | None:
+    """The operand that says which lanes take part, if it has one."""
+    name, qualifiers = instruction.name, instruction.qualifiers
+    has_one = "sync" in qualifiers and (name in _WITH_MEMBER_MASK or "warp" in qualifiers)
+    return instruction.operands[-1] if has_one and instruction.operands else None
+
+
+class Routine:
+    """A kernel or a device function that the fence can read."""
+
+    def __init__(self, module: Module, function: Function, scope: Scope, entry: Entry | None):
+        self.module, self.function, self.entry = module, function, entry
+        self.body = body = Body(module, function, scope)
+        self.flow = Flow(body)
+        self.accesses: dict[Instruction, list[Access]] = {}
+        self.calls: dict[Instruction, Call] = {}
+        self.callers: list[Call] = []
+        self.returned: dict[int, list[Passed]] = {}  # By offset in its result.
+        self.is_called_by_pointer = False
+        wanted: list[Operand | None] = []
+        for block in self.flow.blocks:
+            for instruction in block.instructions:
+                if found := accesses_of(instruction):
+                    self.accesses[instruction] = found
+                    wanted += [part for each in found for part in (each.address.base, each.amount)]
+                    for symbol, offset, passed in _stored_by(instruction):
+                        wanted.append(passed.operand)
+                        if symbol in body.results[:1]:
+                            self.returned.setdefault(offset, []).append(passed)
+                elif instruction.name == "call":
+                    self.calls[instruction] = Call(self, block.instructions)
+                elif instruction.name in ("bar", "barrier", "brx"):
+                    wanted += instruction.operands
+                elif instruction.name in _WITH_MEMBER_MASK:
+                    wanted.append(member_mask(instruction))
+        for variable in body.variables:
+            if variable.depth > 2 and variable.space != "param" and variable.statement:
+                raise UnreadableError(variable.statement.start, "a variable in inner braces")
+        threads = min(entry and entry.max_threads or 1024, 1024)
+        block_shape = entry and entry.required_block or (threads, threads, min(threads, 64))
+        self.values = Values(body, self.flow, wanted, block_shape)
+        self.call_with_result = {
+            result: call
+            for call in self.calls.values()
+            for result in call.results[:1]
+            if isinstance(result, Symbol)
+        }
+
+
+class Program:
+    """Raises UnreadableError if nothing in the module can be fenced."""
+
+    def __init__(self, module: Module, entries: dict[str, Entry]) -> None:
+        self.module, self._entries, self._scope = module, entries, Scope()
+        self.version = module.version or (0, 0)
+        self.target = self.header_end = 0
+        self.variables: list[Symbol] = []
+        self.files: dict[int, str] = {}
+        self._read_directives()
+        self.copies_asynchronously = "cp.async" in module.code and self.target >= 80
+        self._defined = {each.name: each for each in module.functions if each.is_defined}
+        if len(self._defined) != sum(each.is_defined for each in module.functions):
+            raise UnreadableError(self.header_end, "two functions of one name")
+        for function in module.functions:
+            self._scope.names[function.name] = Symbol(function.name, "function", 0)
+        self._read: dict[Function, Routine | UnreadableError] = {}
+        self._address_taken: list[Function] | None = None
+        self.printf: Routine | None = None
+        self.refusals: dict[Function, UnreadableError] = {}
+        self.routines: list[Routine] = []  # Each after those that it calls.
+        self._finished: set[Function] = set()
+        for function in self._defined.values():
+            if function.is_kernel:
+                self._visit(function)
+        for routine in self.routines:
+            for call in routine.calls.values():
+                for callee in call.callees:
+                    callee.callers.append(call)
+                    callee.is_called_by_pointer |= call.target.space == "reg"
+        self.hoisted = self._find_hoisted()
+
+    def _find_hoisted(self) -> dict[Symbol, Routine]:
+        """A function's shared variables outlive its call, so they become the module's if they can."""
+        variables = {each: routine for routine in self.routines for each in routine.body.variables}
+        names = Counter(each.name for each in variables)
+        statements = Counter(each.statement for each in variables)
+        return {
+            each: routine
+            for each, routine in variables.items()
+            if each.space == "shared" and not routine.function.is_kernel
+            if names[each.name] == statements[each.statement] == 1
+        }
+
+    def _read_directives(self) -> None:
+        code, text = self.module.code, self.module.text
+        if (clash := code.find(library.PREFIX)) >= 0:
+            raise UnreadableError(clash, f"a name with {library.PREFIX}, as fenced PTX has")
+        if self.version[0] > _NEWEST_MAJOR_VERSION:
+            raise UnreadableError(code.find(".version"), "a version of PTX that is newer than it")
+        for opcode, _, _, fields, start, end in self.module.statements():
+            if opcode == ".target" and (found := re.search(r"_(\d{2,3})", fields)):
+                self.target = int(found[1])
+            elif opcode == ".address_size" and fields.split() == ["64"]:
+                self.header_end = code.index("64", start) + 2
+            elif opcode == ".file" and (
+                found := re.match(r'\.file\s*(\d{1,9})\s*"(.*?)"', text[start:end])
+            ):
+                self.files[int(found[1])] = found[2]
+            elif declared := read_declaration(code, start, end)[0]:
+                self.variables += [self._scope.declare(each, None) for each in declared]
+            elif opcode not in (".version", ".section") and not _PASSED_OVER.fullmatch(
+                code, start, end
+            ):
+                raise UnreadableError(
+                    start, f"the directive {' '.join(code[start:end].split()[:2])}"
+                )
+        if not self.header_end or any(each.space in ("reg", "param") for each in self.variables):
+            raise UnreadableError(0, "a module without .address_size 64, or with its own registers")
+
+    def _routine(self, function: Function) -> Routine:
+        if function not in self._read:
+            entry = self._entries.get(function.name) if function.is_kernel else None
+            try:
+                if function.is_kernel and (entry is None or entry.params is None):
+                    raise UnreadableError(function.start, "its parameter list")
+                routine = Routine(self.module, function, self._scope, entry)
+                self._read[function] = routine
+            except UnreadableError as error:
+                self._read[function] = error
+        found = self._read[function]
+        if isinstance(found, UnreadableError):
+            raise found.with_traceback(None)
+        return found
+
+    def _visit(self, kernel: Function) -> None:
+        """Lists what a kernel can reach, or refuses every function on the way to what cannot be."""
+        path: dict[Function, Iterator[tuple[Call, Function]]] = {kernel: self._edges(kernel)}
+        try:
+            while path:
+                function = next(reversed(path))
+                if (edge := next(path[function], None)) is None:
+                    del path[function]
+                    self._finished.add(function)
+                    self.routines.append(self._routine(function))
+                    continue
+                call, callee = edge
+                if callee in self.refusals:
+                    raise self.refusals[callee].with_traceback(None)
+                if callee in path:
+                    raise refusal(call.instruction, "it is recursive, so the stack could overflow")
+                call.callees.append(self._routine(callee))
+                if callee not in self._finished:
+                    path[callee] = self._edges(callee)
+        except UnreadableError as error:
+            self.refusals.update(dict.fromkeys(path, error))
+
+    def _edges(self, function: Function) -> Iterator[tuple[Call, Function]]:
+        for call in self._routine(function).calls.values():
+            name = call.target.name
+            if call.target.space == "reg":
+                yield from ((call, each) for each in self._candidates(call))
+            elif name in self._defined and not self._defined[name].is_kernel:
+                yield call, self._defined[name]
+            elif name == "vprintf" and len(call.arguments) == 2:
+                call.callees.append(self._checked_printf())
+            elif not call.is_assertion:
+                raise refusal(call.instruction, f"{name} is not in the module, so it has no checks")
+
+    def _checked_printf(self) -> Routine:
+        if self.printf is None:
+            module, scope = Module(library.PRINTF), Scope()
+            scope.names["vprintf"] = Symbol("vprintf", "function", 0)
+            self.printf = Routine(module, module.functions[0], scope, None)
+            self.routines.append(self.printf)
+        return self.printf
+
+    def _candidates(self, call: Call) -> list[Function]:
+        """The functions whose address is taken, and whose parameters suit the call."""
+        if call.prototype is None or call.prototype.space != "callprototype":
+            raise refusal(call.instruction, "it has no prototype")
+        if self._address_taken is None:
+            moved = re.findall(rf"\bmov\.[bu]64\s+[^,;]+,\s*({NAME})\s*;", self.module.code)
+            stored = " ".join(each.declared.initializer for each in self.variables if each.declared)
+            names = dict.fromkeys([*moved, *re.findall(NAME, stored)])
+            taken = [self._defined[name] for name in names if name in self._defined]
+            self._address_taken = [each for each in taken if not each.is_kernel]
+        wanted = [list(map(_size, each)) for each in (call.results, call.arguments)]
+        return [each for each in self._address_taken if _sizes_in_header(each) == wanted]
+
+
+def _size(operand: Operand) -> int:
+    return operand.declared.size if isinstance(operand, Symbol) and operand.declared else -1
+
+
+def _sizes_in_header(function: Function) -> list[list[int]]:
+    return [
+        [
+            math.prod(each.size for each in read_declaration(part, 0, len(part))[0])
+            for part in (function.header[group] or "").split(",")
+            if part.strip()
+        ]
+        for group in ("results", "params")
+    ]
