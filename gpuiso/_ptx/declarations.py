@@ -13,7 +13,7 @@ _OPTIONS = r"""(?: \s* \.(?:visible|weak|extern|common) \b | \s* \.align \s+ \w+
 _DECLARATION = rf"""(?x) {_OPTIONS} \s* \. (?P<space> reg|param|local|shared|const|global ) \b
     {_OPTIONS} (?: \s* \.v (?P<lanes>[248]) )?
     \s* \. (?: [bfsu] (?P<bits>8|16|32|64|128) (?P<pair>x2)? | pred )
-    (?: \s* \.ptr (?: \s* \.(?:global|const|local|shared) )? )? (?P<align> \s* \.align \s+ \w+ )?
+    (?: \s* \.ptr (?: \s* \.(?:global|const|local|shared) )? )? (?: \s* \.align \s+ \w+ )?
     \s* (?! [\w$%]+ \s* , \s* \[ ) (?P<variables> [\w$%] [^;]* )"""
 _EXTENT = r"[\[<]\s*(\w*)"
 
@@ -43,7 +43,9 @@ def read_declaration(code: str, start: int, end: int) -> tuple[list[Declared], i
         return [], start
     bits = int(found["bits"] or 1) * (2 if found["pair"] else 1)
     lanes = int(found["lanes"] or 1)
-    stated = re.findall(r"\.align\s+(\w+)", code[start : found.start("variables")])
+    # After .ptr, an alignment is that of the memory pointed to.
+    own = code[start : found.start("variables")].partition(".ptr")[0]
+    stated = re.findall(r"\.align\s+(\w+)", own)
     alignment = integer_or_zero(stated[0]) if stated else bits * lanes // 8
     declared = []
     for variable in _outline(found["variables"]).split(","):
