@@ -9,7 +9,10 @@ from typing import NamedTuple
 MAILBOX, CANCEL_WORD, TAG, RESERVATION, LIMITS = 0, 8, 16, 24, 40
 
 # A tenant's mailbox, which is in pinned host memory.
-FAULTY_GRID, CANCELLING, FAULT = 0, 4, 8
+# A thread that stops writes its code and its tag to the address at REPORT_TO, unless FAULT is taken.
+# That is FAULT's own address, except during a cancel. Then it is the cancel word's: what threads do
+# wrong then is no fault, and they set the word even if the host's copy is stuck in the driver.
+FAULTY_GRID, CANCELLING, REPORT_TO, FAULT = 0, 4, 16, 24
 
 # A fault's code is its place, its cause and its subject. Of two codes the greater is reported.
 SUBJECT_BITS, CAUSE_BITS, PLACE_BITS = 10, 4, 18
@@ -49,6 +52,14 @@ class Limit(NamedTuple):
     alignment: int = 1
     writes: bool = False
     most: int = (1 << 63) - 1
+    is_address: bool = False  # The pointer is added to it.
+
+
+class Terms(NamedTuple):
+    """What the rewriting may count on."""
+
+    has_fast_doubles: bool = False  # The device compares them as quickly as integers.
+    dynamic_shared_bytes: int | None = None  # The least that every launch will have.
 
 
 class Place(NamedTuple):

@@ -22,6 +22,7 @@ from gpuiso._triton.internals import Arguments, Binary, Pointer, leaves
 from gpuiso.errors import CompileError, UnsupportedError
 
 if TYPE_CHECKING:
+    from gpuiso._images.contents import Image
     from gpuiso._native.launch.launcher import Launcher
     from gpuiso._native.tenant.state import TenantState
 
@@ -175,13 +176,17 @@ class Variants:
         binary = self.function.compile(specialization)
         if not self.tenant.options.fenced:
             return binary
-        image = fenced_image(binary.images, self.tenant.context.who, binary.shared_bytes)
+        image = self._fenced(binary)
         is_refused = image.fence and image.fence.kernels[binary.entry].refusal
         if is_refused and self.function.architecture > _NEWEST_WITH_MMA:
             with contextlib.suppress(CompileError):  # The refusal says more.
                 binary = self.function.compile(specialization, _NEWEST_WITH_MMA)
-                image = fenced_image(binary.images, self.tenant.context.who, binary.shared_bytes)
+                image = self._fenced(binary)
         return binary._replace(images=[image])
+
+    def _fenced(self, binary: Binary) -> Image:
+        who, capability = self.tenant.context.who, self.tenant.context.device.compute_capability
+        return fenced_image(binary.images, who, capability, binary.shared_bytes)
 
     def check_globals(self) -> None:
         """Raises, as Triton does, if a global is no longer what was compiled in."""

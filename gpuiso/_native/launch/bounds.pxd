@@ -21,6 +21,7 @@ cdef struct Rule:
     uint32_t stride, shift  # the stride is 0 if it is 1 << shift
     uint64_t span  # 0 for a size with its read-only bit
     uint64_t misaligned, most
+    uint64_t added  # the bits of the address that are added to the limit: all, or none
 
 
 @cython.final
@@ -67,7 +68,7 @@ cdef inline int fill_bounds(Bounds bounds, void** params, Settings* settings) ex
         else:
             limit = reach - rule.span
             limit = min((limit // rule.stride if rule.stride else limit >> rule.shift) + 1, rule.most)
-        limits[i] = limit
+        limits[i] = limit + (address_at(rule, params) & rule.added)
         rule += 1
     if any_denied:
         settings.tag = bounds.tag_of_denials(params)

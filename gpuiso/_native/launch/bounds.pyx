@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport UINT64_MAX
 
 from ..host.interpreter cimport gi_forbid_new
 from ..tenant.allocation cimport Allocation
@@ -22,6 +23,7 @@ cdef Bounds new_bounds(Fence fence, Lease module, suspect, tuple params, unsigne
         rule.block_bytes = (params[limit.param].size + 7) // 8 * 8
         rule.denied = BARE | (READ_ONLY if limit.writes else 0)
         rule.span, rule.misaligned, rule.most = limit.span, limit.alignment - 1, limit.most
+        rule.added = UINT64_MAX if limit.is_address else 0
         if limit.stride.bit_count() == 1:
             rule.shift = limit.stride.bit_length() - 1
         else:

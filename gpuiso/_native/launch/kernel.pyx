@@ -75,7 +75,7 @@ cdef object admitted(TenantState tenant, images):
     if tenant.fence is None:
         return images
     from gpuiso._images.fenced import fenced_image
-    return [fenced_image(images, tenant.context.who)]
+    return [fenced_image(images, tenant.context.who, tenant.context.device.compute_capability)]
 
 
 cdef int refuse_unless_fenced(TenantState tenant, plan, entry) except -1:

@@ -12,6 +12,7 @@ from .stream_state cimport StreamState
 # As gpuiso/_base/fencing.py has it. Kernels write to it while the host reads.
 cdef struct Mailbox:
     uint32_t faulty_grid, cancelling
+    uint64_t unused, report_to
     uint64_t fault  # a code, with its kernel's tag above it; or 0
 
 # What a cancel has yet to do, in order.
@@ -52,6 +53,7 @@ cdef class Fence:
     cdef uint64_t begin_cancel(self) noexcept
     cdef int cancel(self, double deadline) except -1
     cdef int copy_word(self) except -1
+    cdef int lower_word(self) except -1
     cdef int raise_word(self) except -1
     cdef bint advance(self) except -1
     cdef int await_cancel(self) except -1

@@ -23,6 +23,11 @@ from gpuiso._base import log
 from gpuiso.errors import (
     ClosedError, DeviceFaultError, GpuIsoError, KernelCancelledError, UnsupportedError)
 
+
+cdef extern from "<stdatomic.h>":
+    const int memory_order_release
+    void atomic_thread_fence(int order)
+
 cdef Py_ssize_t FEWEST_TO_PRUNE = 64
 
 
@@ -55,14 +60,14 @@ cdef class Fence:
             status = context.api.cuMemHostGetDevicePointer(&self.mailbox_on_device, page, 0)
         context.check(status, "cuMemHostGetDevicePointer")
         with nogil:
-            status = context.api.cuMemAlloc(&self.cancel_word, sizeof(uint32_t))
+            status = context.api.cuMemAlloc(&self.cancel_word, sizeof(uint64_t))
         context.check(status, "cuMemAlloc")
         lease = self.resources.lease(DEVICE_MEMORY, <void*>self.cancel_word, None)
         self.leases.append(lease)
         self.stream = new_stream_state(
             self.resources.streams.events, context.create_stream(context.greatest_priority),
             context.greatest_priority, True)
-        self.copy_word()
+        self.lower_word()
         return self.stream.wait(INFINITY)
 
     # Reports.
@@ -129,6 +134,8 @@ cdef class Fence:
                 gi_add(&self.cancels, 1)
                 gi_turnstile_shut(&self.turnstile)
                 self.step = RAISE_THE_WORD
+                self.mailbox.report_to = self.cancel_word
+                atomic_thread_fence(memory_order_release)
                 self.mailbox.cancelling = 1
             return gi_load(&self.cancels)
 
@@ -163,6 +170,13 @@ cdef class Fence:
                 self.stream.handle)
         return self.context.check(status, "cuMemcpyHtoDAsync")
 
+    cdef int lower_word(self) except -1:
+        """No kernel may be running."""
+        self.mailbox.cancelling = 0
+        self.mailbox.report_to = self.mailbox_on_device + (
+            <char*>&self.mailbox.fault - <char*>self.mailbox)
+        return self.copy_word()
+
     cdef int raise_word(self) except -1:
         """With the lock, or with the tenant's closing lock."""
         if self.step == RAISE_THE_WORD:
@@ -188,8 +202,7 @@ cdef class Fence:
                 while self.markers and (<Marker>self.markers[-1]).reached():
                     self.markers.pop()
                 if not self.markers and not self.context.closed:
-                    self.mailbox.cancelling = 0
-                    self.copy_word()
+                    self.lower_word()
                     self.copied, self.step = self.stream.mark(), AWAIT_THE_WORD
             if self.step == AWAIT_THE_WORD and (self.copied is None or self.copied.reached()):
                 with cython.critical_section(self):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuiso._base import fencing
 from gpuiso._base.fencing import UNTRACED, Limit
 from gpuiso._ptx.fence import library
 from gpuiso._ptx.fence.allowlist import refusal, space_of
-from gpuiso._ptx.fence.library import BOUNDS_BYTES, SLOTS, Tag, tag_of
+from gpuiso._ptx.fence.groups import Group
+from gpuiso._ptx.fence.library import BOUNDS_BYTES, RESERVATION_TAG, SLOTS, Tag, tag_of
 from gpuiso._ptx.fence.program import Call
 from gpuiso._ptx.fence.tracking import (
     Copied,
@@ -30,7 +30,7 @@ _GENERIC_PARAMS_SINCE = 7, 7
 
 
 class Bounds(NamedTuple):
-    """Registers or constants. They describe memory that the thread may use, or none, at all times."""
+    """Registers or constants. At all times they describe memory that is the thread's, or none."""
 
     start: str  # A generic address.
     size: str
@@ -43,18 +43,16 @@ NOTHING = Bounds("0", "0", str(UNTRACED))
 class BoundsWriter:
     """For one routine."""
 
-    def __init__(
-        self, writer: Writer, tracking: Tracking, dynamic_shared_bytes: int | None
-    ) -> None:
+    def __init__(self, writer: Writer, tracking: Tracking) -> None:
         self._writer, self._routine = writer, writer.routine
         self._tracking, self._needs = tracking, tracking.needs[writer.routine]
-        self._dynamic_shared_bytes = dynamic_shared_bytes
         self._of_roots: dict[Argument | Symbol, Bounds] = {}
         self._of_registers: dict[Symbol, Bounds] = {}
-        self._received = {
-            slot: self._in_prologue(lambda number=number: self.load(SLOTS + BOUNDS_BYTES * number))  # type: ignore[misc]
-            for slot, number in self._needs.received.items()
-        }
+        with writer.in_prologue():
+            self._received = {
+                slot: self.load(SLOTS + BOUNDS_BYTES * number)
+                for slot, number in self._needs.received.items()
+            }
         self._results = {offset: self._variable() for offset in self._needs.returned}
         self._returning: dict[Instruction, list[tuple[Operand, Bounds]]] = {}
         for offset, bounds in self._results.items():
@@ -69,18 +67,11 @@ class BoundsWriter:
                 self._passing.setdefault(passed.instruction, []).append((passed.operand, number))
         self._taken: dict[tuple[Call, int], Bounds] = {}
 
-    def _in_prologue(self, make: Callable[[], Bounds]) -> Bounds:
-        former = self._writer.swap(self._writer.prologue)
-        bounds = make()
-        self._writer.swap(former)
-        return bounds
-
     def _variable(self) -> Bounds:
         """Registers that can be assigned to."""
         bounds = Bounds(*map(self._writer.new, _WIDTHS))
-        former = self._writer.swap(self._writer.prologue)
-        self._assign(bounds, NOTHING, None)
-        self._writer.swap(former)
+        with self._writer.in_prologue():
+            self._assign(bounds, NOTHING, None)
         return bounds
 
     def _assign(self, target: Bounds, source: Bounds, guard: str | None) -> None:
@@ -117,7 +108,7 @@ class BoundsWriter:
         """None where the launch decides."""
         assert variable.declared
         is_dynamic = variable.space == "shared" and variable.declared.count == 0
-        return self._dynamic_shared_bytes if is_dynamic else variable.declared.size
+        return self._writer.program.dynamic_shared_bytes if is_dynamic else variable.declared.size
 
     def address_of(self, root: Argument | Symbol, bits: int, generic: bool) -> str:
         """Where a root starts."""
@@ -128,6 +119,21 @@ class BoundsWriter:
         start = writer.compute(f"mov.u{bits}", bits, root.name)
         space = self._routine.values.space_of_root(root)
         return writer.compute(f"cvta.{space}.u64", 64, start) if generic else start
+
+    def first_byte(self, group: Group) -> tuple[str, int]:
+        """Gives a register with its address, and that register's width."""
+        writer, base = self._writer, group.access.address.base
+        if base is None:
+            return writer.compute("mov.u64", 64, group.offset % (1 << 64)), 64
+        if base.bits:
+            return writer.add(base.name, group.offset, base.bits), base.bits
+        generic = group.access.space is None
+        bits = 64 if generic or base.space == "global" else 32
+        return writer.add(self.address_of(base, bits, generic), group.offset, bits), bits
+
+    def possible_tags(self, operand: Operand | None) -> int:
+        """The bits that the tag of a traced operand may have."""
+        return self._tracking.possible_tags(self._routine, operand)
 
     def subject_of(self, root: Argument | Symbol) -> int:
         """What a report names."""
@@ -146,18 +152,20 @@ class BoundsWriter:
         if isinstance(root, Symbol) and root.depth > 2:  # An argument of a call.
             return NOTHING
         if root not in self._of_roots:
-            self._of_roots[root] = self._in_prologue(lambda: self._measure(root))
+            with self._writer.in_prologue():
+                self._of_roots[root] = self._measure(root)
         return self._of_roots[root]
 
     def _measure(self, root: Argument | Symbol) -> Bounds:
         compute, start = self._writer.compute, self.address_of(root, 64, True)
         tag = tag_of(self._routine.values.space_of_root(root)) | self.subject_of(root)
+        tag |= Tag.READ_ONLY * (root in self._writer.program.formats)
         if isinstance(root, Argument):
             word, _ = self._writer.limit(Limit(*root), 64)
             is_read_only = compute("setp.lt.s64", 1, word, 0)
             size = compute("and.b64", 64, word, (1 << 63) - 1)
             return Bounds(
-                start, size, compute("selp.b32", 32, tag | Tag.READ_ONLY.value, tag, is_read_only)
+                start, size, compute("selp.b32", 32, tag | Tag.READ_ONLY, tag, is_read_only)
             )
         if (known := self.size_of(root)) is not None:
             return Bounds(start, str(known), str(tag))
@@ -192,6 +200,9 @@ class BoundsWriter:
     def resolve(self, pointer: str, from_afar: bool) -> Bounds:
         """Searches for the bounds of a generic address."""
         writer = self._writer
+        if from_afar and not writer.program.has_other_pointees:
+            start = writer.setting(fencing.RESERVATION)
+            return Bounds(start, writer.setting(fencing.RESERVATION + 8), str(RESERVATION_TAG))
         writer.uses_table = True
         if from_afar:
             start, size = (
@@ -199,7 +210,7 @@ class BoundsWriter:
                 writer.setting(fencing.RESERVATION + 8),
             )
             bounds, found = (
-                Bounds(start, size, writer.compute("mov.b32", 32, tag_of("global"))),
+                Bounds(start, size, writer.compute("mov.b32", 32, RESERVATION_TAG)),
                 writer.label(),
             )
             distance = writer.compute("sub.s64", 64, pointer, start)

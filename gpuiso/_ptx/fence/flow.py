@@ -14,7 +14,15 @@ _LAST_IN_BLOCK = ENDINGS | {"bra", "brx", "call"}
 class Block:
     """Instructions that run together. A call ends one too, since it may stop the thread."""
 
-    __slots__ = ("instructions", "label", "latches", "predecessors", "rank", "successors")
+    __slots__ = (
+        "instructions",
+        "label",
+        "latches",
+        "predecessors",
+        "rank",
+        "subtree",
+        "successors",
+    )
 
     def __init__(self, label: Symbol | None = None) -> None:
         self.label = label
@@ -23,6 +31,17 @@ class Block:
         self.predecessors: list[Block] = []
         self.latches: list[Block] = []  # Those that close a loop by coming here.
         self.rank = -1  # In reverse postorder; -1 if nothing reaches it.
+        self.subtree = range(0)  # Its own number in the tree of dominators, and those below it.
+
+    def dominates(self, other: Block) -> bool:
+        """Whether every way to `other` passes here."""
+        return other.subtree.start in self.subtree
+
+    @property
+    def only_returns(self) -> bool:
+        """Whether a thread that comes here ends."""
+        first = self.instructions[0] if self.instructions else None
+        return first is not None and first.name in ("ret", "exit") and not first.guard
 
 
 def targets_of(instruction: Instruction) -> list[Symbol]:
@@ -43,10 +62,11 @@ class Flow:
     def __init__(self, body: Body) -> None:
         self.blocks = _in_order(_split(body))
         self.definitions: defaultdict[Symbol, list[Instruction]] = defaultdict(list)
-        for block in self.blocks:
-            for instruction in block.instructions:
-                for register in instruction.writes:
-                    self.definitions[register].append(instruction)
+        self.block_of = {each: block for block in self.blocks for each in block.instructions}
+        for instruction in self.block_of:
+            for register in instruction.writes:
+                self.definitions[register].append(instruction)
+        _number_dominators(self.blocks)
         self._given = {each for each in body.params if each.space == "reg"}
         self.unset = self._find_unset()
 
@@ -134,3 +154,26 @@ def _in_order(entry: Block) -> list[Block]:
     for rank, block in enumerate(finished):
         block.rank = rank
     return finished
+
+
+def _number_dominators(blocks: list[Block]) -> None:
+    """One pass is enough unless a loop has two entries. Then no block is said to dominate another."""
+    parents, budget = [0] * len(blocks), 64 * len(blocks)
+    for block in blocks[1:]:
+        ranks = sorted({each.rank for each in block.predecessors if each.rank < block.rank})
+        common = ranks.pop()
+        for other in reversed(ranks):
+            while common != other and (budget := budget - 1) > 0:
+                common, other = parents[max(common, other)], min(common, other)
+        parents[block.rank] = common if budget > 0 else 0
+    sizes = [1] * len(blocks)
+    for rank in range(len(blocks) - 1, 0, -1):
+        sizes[parents[rank]] += sizes[rank]
+    free = [0] * len(blocks)
+    for rank, block in enumerate(blocks):
+        start = free[parents[rank]]
+        free[parents[rank]] += sizes[rank]
+        block.subtree, free[rank] = range(start, start + sizes[rank]), start + 1
+    if not all(block.dominates(latch) for block in blocks for latch in block.latches):
+        for rank, block in enumerate(blocks):
+            block.subtree = range(rank, rank + 1)

@@ -13,6 +13,7 @@ from gpuiso._ptx.fence.writer import Writer
 from gpuiso._ptx.scopes import Instruction, Operand, Symbol
 
 _SMALL = 1 << 30
+_ADDENDS = {"mov.u32": (1,), "mov.b32": (1,), "add.s32": (1, 2), "mad.lo.s32": (3,)}
 
 
 class Linear(NamedTuple):
@@ -30,6 +31,7 @@ class Indexes:
         self._writer, self._routine = writer, writer.routine
         self._integers: dict[Operand, Linear] = {}
         self._addresses: dict[Operand, Linear] = {}
+        self._distances: dict[Symbol, str] = {}
         self._copies: dict[Instruction, str] = {}
 
     def note(self, instruction: Instruction) -> None:
@@ -38,15 +40,15 @@ class Indexes:
         for register in writes if writes and writes[0].bits == 64 else ():
             if not self._routine.flow.sole_definition(register):
                 continue
-            root = values.of(register).root
-            if instruction.name == "ld" and isinstance(root, Argument):
+            root, _, known, _ = values.of(register)
+            if instruction.name == "ld" and isinstance(root, Argument) and known[:2] == (0, 0):
                 self._addresses[register] = Linear()
             elif len(writes) == 1 and all(
                 isinstance(each, Symbol | int) for each in instruction.operands
             ):
-                known = self._addresses if isinstance(root, Argument) else self._integers
-                if form := self._form(instruction, known):
-                    known[register] = form
+                forms = self._addresses if isinstance(root, Argument) else self._integers
+                if form := self._form(instruction, forms):
+                    forms[register] = form
 
     def _form(self, instruction: Instruction, known: dict[Operand, Linear]) -> Linear | None:
         opcode, operands = instruction.opcode, instruction.operands[1:]
@@ -92,17 +94,50 @@ class Indexes:
             return writer.add(index, steps, 32), 32, limit._replace(most=(1 << 31) + min(steps, 0))
         return writer.add(writer.compute("cvt.u64.u32", 64, index), steps, 64), 64, limit
 
+    def distance(self, address: Symbol) -> str | None:
+        """From its variable's start, summed beside the address itself. Both have 32 bits."""
+        chain: list[tuple[Symbol, Instruction, int]] = []
+        while address not in self._distances:
+            instruction = self._routine.flow.sole_definition(address)
+            position = instruction and self._rooted_source(instruction)
+            if instruction is None or position is None:
+                return None
+            chain.append((address, instruction, position))
+            source = instruction.operands[position]
+            assert isinstance(source, Symbol)
+            address = source
+            if not source.bits:
+                self._distances[source] = "0"
+        distance = self._distances[address]
+        for register, instruction, position in reversed(chain):
+            texts = [*instruction.texts[1:position], distance, *instruction.texts[position + 1 :]]
+            with self._writer.collecting_in([]):
+                distance = self._writer.compute(instruction.opcode, 32, *texts)
+                self._writer.place(instruction.statement.start)
+            self._distances[register] = distance
+        return distance
+
+    def _rooted_source(self, instruction: Instruction) -> int | None:
+        """The operand that the others are added to."""
+        target, positions = instruction.operands[0], _ADDENDS.get(instruction.opcode, ())
+        if not isinstance(target, Symbol) or target.bits != 32:
+            return None
+        root = self._routine.values.of(target, 32).root
+        for position, operand in enumerate(instruction.operands):
+            if position in positions and isinstance(operand, Symbol):
+                if self._routine.values.of(operand, 32).root is root:
+                    return position
+        return None
+
     def _copy(self, widening: Instruction) -> str:
         """The index may have changed by the time of the access."""
         if widening not in self._copies:
             writer, source = self._writer, widening.operands[1]
             assert isinstance(source, Symbol)
-            former = writer.swap([])
-            self._copies[widening] = writer.compute(
-                "mov.b32" if source.bits == 32 else "cvt.u32.u64", 32, source
-            )
-            writer.place(widening.statement.start)
-            writer.swap(former)
+            opcode = "mov.b32" if source.bits == 32 else "cvt.u32.u64"
+            with writer.collecting_in([]):
+                self._copies[widening] = writer.compute(opcode, 32, source)
+                writer.place(widening.statement.start)
         return self._copies[widening]
 
 

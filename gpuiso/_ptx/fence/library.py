@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from enum import IntFlag
-
 from gpuiso._base.fencing import SUBJECT_BITS, UNTRACED
 
 PREFIX = "gpuiso_fence"
@@ -19,32 +17,38 @@ CALL_SITE, TABLE_START, TABLE_END, RESOLVED, SLOTS = 20, 40, 48, 56, 80
 BOUNDS_BYTES = 24  # A generic address, a size and a tag.
 
 
-class Tag(IntFlag):
-    """What must not be done with some memory. Below these, a tag has its fault's subject."""
+class Tag:
+    """What must not be done with some memory. Below these bits, a tag has its fault's subject."""
 
-    NOT_GLOBAL = 1 << SUBJECT_BITS
-    NOT_SHARED = 2 << SUBJECT_BITS
-    NOT_LOCAL = 4 << SUBJECT_BITS
-    NOT_CONST = 8 << SUBJECT_BITS
-    NOT_PARAM = 16 << SUBJECT_BITS
+    NOT_GLOBAL, NOT_SHARED, NOT_LOCAL, NOT_CONST, NOT_PARAM = (
+        1 << SUBJECT_BITS + i for i in range(5)
+    )
     PRIVATE = 32 << SUBJECT_BITS  # No atomics and no matrices.
     READ_ONLY = 64 << SUBJECT_BITS
 
 
+_OUTSIDE = {
+    "global": Tag.NOT_GLOBAL,
+    "shared": Tag.NOT_SHARED,
+    "local": Tag.NOT_LOCAL,
+    "const": Tag.NOT_CONST,
+    "param": Tag.NOT_PARAM,
+}
+
+
 def outside(space: str) -> int:
     """The bit that rules out an access in this space."""
-    return Tag[f"NOT_{space.upper()}"].value
+    return _OUTSIDE[space]
 
 
 def tag_of(space: str) -> int:
     """For memory in this space."""
-    tag = sum(
-        outside(each) for each in ("global", "shared", "local", "const", "param") if each != space
-    )
-    tag |= Tag.PRIVATE.value * (space not in ("global", "shared"))
-    return tag | Tag.READ_ONLY.value * (space in ("const", "param"))
+    tag = sum(_OUTSIDE.values()) - _OUTSIDE[space]
+    tag |= Tag.PRIVATE * (space not in ("global", "shared"))
+    return tag | Tag.READ_ONLY * (space in ("const", "param"))
 
 
+RESERVATION_TAG = tag_of("global") | UNTRACED
 RESOLVE_HEADER = f".func {RESOLVE}(.param .b64 {PREFIX}_pointer, .param .b64 {CONTEXT_PARAM})"
 
 
@@ -111,7 +115,7 @@ $searched:
     setp.ne.and.u64 %test, %size, 0, %test;
     @%test mov.u64 %low, %start;
     @%test mov.u64 %high, %size;
-    @%test mov.u32 %found, {tag_of("global")};
+    @%test mov.u32 %found, {RESERVATION_TAG};
     st.local.u64 [%context+{RESOLVED}], %low;
     st.local.u64 [%context+{RESOLVED + 8}], %high;
     st.local.u32 [%context+{RESOLVED + 16}], %found;

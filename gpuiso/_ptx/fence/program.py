@@ -8,11 +8,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpuiso._base.fencing import Terms
 from gpuiso._base.params import Entry
 from gpuiso._ptx.declarations import read_declaration
-from gpuiso._ptx.fence import library
+from gpuiso._ptx.fence import library, strings
 from gpuiso._ptx.fence.allowlist import Access, accesses_of, refusal
-from gpuiso._ptx.fence.flow import Flow
+from gpuiso._ptx.fence.flow import Block, Flow
 from gpuiso._ptx.fence.values import Values, slot_of
 from gpuiso._ptx.parser import NAME, Function, Module
 from gpuiso._ptx.scopes import Body, Instruction, Operand, Scope, Symbol, UnreadableError
@@ -22,6 +23,7 @@ _PASSED_OVER = re.compile(
     r"\s*(?:\.(?:visible|weak|extern)\s*)*(?:\.pragma\s*;|\.global\s*\.(?:tex|surf|sampler)ref\b.*)?",
     re.DOTALL,
 )
+_COMPILERS_OWN = re.compile(r"_?\$|__cudart_|__unnamed_")
 _WITH_MEMBER_MASK = frozenset(["shfl", "vote", "match", "redux", "elect"])
 Slot = tuple[int, int]  # A parameter's index, and an offset in it.
 
@@ -72,6 +74,11 @@ def _stored_by(instruction: Instruction) -> Iterator[tuple[Symbol, int, Passed]]
                 yield *slot, Passed(instruction, operand, is_wide)
 
 
+def _is_near_a_latch(block: Block) -> bool:
+    following = [block, *block.successors]
+    return any(each.latches for near in following for each in near.successors[:2])
+
+
 def member_mask(instruction: Instruction) -> Operand | None:
     """The operand that says which lanes take part, if it has one."""
     name, qualifiers = instruction.name, instruction.qualifiers
@@ -105,13 +112,15 @@ class Routine:
                     self.calls[instruction] = Call(self, block.instructions)
                 elif instruction.name in ("bar", "barrier", "brx"):
                     wanted += instruction.operands
+                elif instruction.name == "setp" and (block.latches or _is_near_a_latch(block)):
+                    wanted += instruction.operands[1:]
                 elif instruction.name in _WITH_MEMBER_MASK:
                     wanted.append(member_mask(instruction))
         for variable in body.variables:
             if variable.depth > 2 and variable.space != "param" and variable.statement:
                 raise UnreadableError(variable.statement.start, "a variable in inner braces")
-        threads = min(entry and entry.max_threads or 1024, 1024)
-        block_shape = entry and entry.required_block or (threads, threads, min(threads, 64))
+        threads = min((entry and entry.max_threads) or 1024, 1024)
+        block_shape = (entry and entry.required_block) or (threads, threads, min(threads, 64))
         self.values = Values(body, self.flow, wanted, block_shape)
         self.call_with_result = {
             result: call
@@ -120,11 +129,37 @@ class Routine:
             if isinstance(result, Symbol)
         }
 
+    def alignment_of(self, variable: Symbol) -> int:
+        """A kernel's parameter has at least that of its offset."""
+        assert variable.declared
+        offset = 1
+        if self.entry and self.entry.params and variable.depth == 1:
+            offset = self.entry.params[self.values.param_numbers[variable]].offset | 16
+        return max(variable.declared.alignment, offset & -offset)
+
+    def static_format(self, call: Call) -> Symbol | None:
+        """The format of a printf that needs no check, as long as that is never written to."""
+        if not ((0, 0) in call.passed and (1, 0) in call.passed):
+            return None
+        text, given = (self.values.of(call.passed[number, 0].operand) for number in (0, 1))
+        size = None if (found := strings.text_at(text)) is None else strings.bytes_printed(found)
+        if size is None or not (isinstance(text.root, Symbol) and text.root.space == "global"):
+            return None
+        frame, offset = given.root, given.range.low
+        if size and not (isinstance(frame, Symbol) and frame.declared and frame.space == "local"):
+            return None
+        if size and isinstance(frame, Symbol) and frame.declared:
+            is_inside = 0 <= offset == given.range.high <= frame.declared.size - size
+            if not (given.generic and is_inside and (offset | frame.declared.alignment) % 8 == 0):
+                return None
+        return text.root
+
 
 class Program:
     """Raises UnreadableError if nothing in the module can be fenced."""
 
-    def __init__(self, module: Module, entries: dict[str, Entry]) -> None:
+    def __init__(self, module: Module, entries: dict[str, Entry], terms: Terms) -> None:
+        self.has_fast_doubles, self.dynamic_shared_bytes = terms
         self.module, self._entries, self._scope = module, entries, Scope()
         self.version = module.version or (0, 0)
         self.target = self.header_end = 0
@@ -132,6 +167,13 @@ class Program:
         self.files: dict[int, str] = {}
         self._read_directives()
         self.copies_asynchronously = "cp.async" in module.code and self.target >= 80
+        self.uses_reserved_shared = "%reserved_smem_offset_1" in module.code
+        # Whether a pointer from global memory may point outside the tenant's reservation.
+        self.has_other_pointees = any(
+            each.space == "global" and not _COMPILERS_OWN.match(each.name)
+            for each in self.variables
+        ) or bool(re.search(r"cvta\.(?:shared|local|const|param)|%envreg", module.code))
+        self.formats: set[Symbol] = set()  # The strings that printf trusts, which are read-only.
         self._defined = {each.name: each for each in module.functions if each.is_defined}
         if len(self._defined) != sum(each.is_defined for each in module.functions):
             raise UnreadableError(self.header_end, "two functions of one name")
@@ -154,7 +196,7 @@ class Program:
         self.hoisted = self._find_hoisted()
 
     def _find_hoisted(self) -> dict[Symbol, Routine]:
-        """A function's shared variables outlive its call, so they become the module's if they can."""
+        """A function's shared variables outlive its call, so they become the module's."""
         variables = {each: routine for routine in self.routines for each in routine.body.variables}
         names = Counter(each.name for each in variables)
         statements = Counter(each.statement for each in variables)
@@ -236,7 +278,10 @@ class Program:
             elif name in self._defined and not self._defined[name].is_kernel:
                 yield call, self._defined[name]
             elif name == "vprintf" and len(call.arguments) == 2:
-                call.callees.append(self._checked_printf())
+                if text := call.caller.static_format(call):
+                    self.formats.add(text)
+                else:
+                    call.callees.append(self._checked_printf())
             elif not call.is_assertion:
                 raise refusal(call.instruction, f"{name} is not in the module, so it has no checks")
 

@@ -5,39 +5,38 @@ from __future__ import annotations
 import re
 
 from gpuiso._base import fencing
-from gpuiso._base.fencing import FencedKernel, FencedModule
+from gpuiso._base.fencing import FencedKernel, FencedModule, Terms
 from gpuiso._base.params import MAX_PARAM_BYTES, Entry, param_bytes
 from gpuiso._ptx.fence import library
 from gpuiso._ptx.fence.program import Program, Routine
-from gpuiso._ptx.fence.routines import CONTEXT_DECLARATION, Rewritten
+from gpuiso._ptx.fence.routines import Rewritten
 from gpuiso._ptx.fence.tracking import Tracking
-from gpuiso._ptx.fence.writer import Places
+from gpuiso._ptx.fence.writer import Places, Writer
 from gpuiso._ptx.parser import Edits, Function, Module
-from gpuiso._ptx.scopes import UnreadableError
+from gpuiso._ptx.scopes import Symbol, UnreadableError
 from gpuiso.errors import UnsupportedError
 
+_CONTEXT = f".param .b64 {library.CONTEXT_PARAM}"
 _LARGE_PARAMS_SINCE, _SMALL_PARAM_BYTES = (8, 1), 4096
 
 
-def fence(
-    text: str, entries: dict[str, Entry], dynamic_shared_bytes: int | None = None
-) -> tuple[str, FencedModule]:
-    """`dynamic_shared_bytes`, if given, is the least that every launch will have."""
+def fence(text: str, entries: dict[str, Entry], terms: Terms) -> tuple[str, FencedModule]:
+    """Gives the new text. Raises UnsupportedError if nothing in the module can be fenced."""
     module = Module(text)
     try:
-        program = Program(module, entries)
+        program = Program(module, entries, terms)
     except UnreadableError as error:
         raise UnsupportedError(
             f"the fence cannot take this PTX: it has {_described(module, error)}"
         ) from None
-    tracking, places = Tracking(program.routines), Places(program)
+    tracking, places = Tracking(program), Places(program)
     done: dict[Routine, Rewritten] = {}
     for routine in program.routines:
         callees = (each.function for call in routine.calls.values() for each in call.callees)
         try:
             for callee in filter(program.refusals.__contains__, callees):
                 raise program.refusals[callee].with_traceback(None)
-            rewritten = Rewritten(program, routine, tracking, places, done, dynamic_shared_bytes)
+            rewritten = Rewritten(Writer(program, routine, places), tracking, done)
             _check_size(program, routine, rewritten)
             done[routine] = rewritten
         except UnreadableError as error:
@@ -54,7 +53,7 @@ def fence(
                 module, UnreadableError(found.statement.start, found.opcode)
             )
             kernels[routine.function.name] = FencedKernel(
-                tuple(rewritten.writer.limits), untraced, None, dynamic_shared_bytes or 0
+                tuple(rewritten.writer.limits), untraced, None, terms.dynamic_shared_bytes or 0
             )
     return _assemble(program, done), FencedModule(kernels, tuple(places.listed))
 
@@ -98,25 +97,29 @@ def _assemble(program: Program, done: dict[Routine, Rewritten]) -> str:
                 edits, function, f".param .align 8 .b8 {library.PARAM}[{_hidden_bytes(rewritten)}]"
             )
         elif rewritten and rewritten.writer.uses_context:
-            _add_parameter(edits, function, CONTEXT_DECLARATION)
+            _add_parameter(edits, function, _CONTEXT)
         if rewritten and function.is_defined:
             edits.extend(rewritten.writer.edits)
         elif function.is_defined:
             _empty(edits, module, function)
     if program.printf:
         function, own = program.printf.function, done[program.printf].writer.edits
-        _add_parameter(own, function, CONTEXT_DECLARATION)
+        _add_parameter(own, function, _CONTEXT)
         closing += (printf := own.apply(library.PRINTF))
         opening += f" {printf.partition(chr(10))[0]};"
     if any(each.writer.uses_table for each in done.values()):
         opening += f" {library.RESOLVE_HEADER};"
         closing += library.resolver([
-            f"generic({each.name}), {each.declared.size}, {library.tag_of(each.space)}"
+            f"generic({each.name}), {each.declared.size}, {_tag_of(program, each)}"
             for each in program.variables
             if each.declared and each.space in ("global", "const")
         ])  # fmt: skip
     edits.insert(program.header_end, opening)
     return edits.apply(module.text) + closing
+
+
+def _tag_of(program: Program, variable: Symbol) -> int:
+    return library.tag_of(variable.space) | library.Tag.READ_ONLY * (variable in program.formats)
 
 
 def _add_parameter(edits: Edits, function: Function, declaration: str) -> None:

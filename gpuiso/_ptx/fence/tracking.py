@@ -10,8 +10,9 @@ from collections import defaultdict
 from typing import NamedTuple, TypeAlias
 
 from gpuiso._ptx.fence.allowlist import space_of
-from gpuiso._ptx.fence.program import Passed, Routine, Slot
-from gpuiso._ptx.fence.values import Argument, Root, Strength, Value, lane_of, slot_of
+from gpuiso._ptx.fence.library import RESERVATION_TAG, Tag, tag_of
+from gpuiso._ptx.fence.program import Passed, Program, Routine, Slot
+from gpuiso._ptx.fence.values import Argument, Origin, Root, Strength, Value, lane_of, slot_of
 from gpuiso._ptx.scopes import Address, Instruction, Operand, Symbol
 
 
@@ -53,6 +54,7 @@ class Resolved(NamedTuple):
 
 
 Source: TypeAlias = Rooted | Copied | Selected | Received | Returned | Resolved
+Node: TypeAlias = tuple[Routine, Symbol | Slot | int]  # A register, a parameter or a result.
 
 
 class Needs:
@@ -74,12 +76,15 @@ def is_traced(value: Value) -> bool:
 class Tracking:
     """The needs of every routine."""
 
-    def __init__(self, routines: list[Routine]) -> None:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._feeds: defaultdict[Node, list[Node]] = defaultdict(list)
+        self._tags: defaultdict[Node, int] = defaultdict(int)
         self.needs: defaultdict[Routine, Needs] = defaultdict(Needs)
         self._waiting: list[tuple[Routine, Operand | None, bool]] = []
         self._spread: dict[tuple[Routine, Slot | int], bool] = {}
         self._can_receive: dict[tuple[Routine, Slot], bool] = {}
-        for routine in routines:
+        for routine in program.routines:
             for access in (each for found in routine.accesses.values() for each in found):
                 base, is_global = access.address.base, access.space in (None, "global")
                 if base and base.bits:
@@ -88,6 +93,36 @@ class Tracking:
                     self._waiting.append((routine, base, is_global))
         while self._waiting:
             self._track(*self._waiting.pop())
+        changed = list(self._tags)
+        while changed:
+            tags = self._tags[node := changed.pop()]
+            for fed in self._feeds[node]:
+                if tags & ~self._tags[fed]:
+                    self._tags[fed] |= tags
+                    changed.append(fed)
+
+    def possible_tags(self, routine: Routine, operand: Operand | None) -> int:
+        """The bits that a traced operand's tag may have, when its bounds are not empty."""
+        operand = operand.base if isinstance(operand, Address) else operand
+        if not isinstance(operand, Symbol):
+            return 0
+        root = routine.values.of(operand, operand.bits or 64).root
+        return (
+            self._tags[routine, operand] if root is Root.TRACKED else self._of_root(routine, root)
+        )
+
+    def _of_root(self, routine: Routine, root: Origin) -> int:
+        if not isinstance(root, Argument | Symbol):
+            return 0
+        may_be_read_only = isinstance(root, Argument) or root in self._program.formats
+        return tag_of(routine.values.space_of_root(root)) | Tag.READ_ONLY * may_be_read_only
+
+    def _follow(self, routine: Routine, operand: Operand | None, surely: bool, fed: Node) -> None:
+        operand = operand.base if isinstance(operand, Address) else operand
+        if isinstance(operand, Symbol):
+            self._waiting.append((routine, operand, surely))
+            self._feeds[routine, operand].append(fed)
+            self._tags[fed] |= self.possible_tags(routine, operand)
 
     def _note_untraced(self, routine: Routine, instruction: Instruction) -> None:
         self.needs[routine].untraced = self.needs[routine].untraced or instruction
@@ -109,20 +144,34 @@ class Tracking:
             onward = surely and not (
                 instruction.name == "cvta" and space_of(instruction) != "global"
             )
-            if isinstance(source, Copied | Selected):
-                onward &= isinstance(source, Selected) or len(source.operands) == 1
-                self._waiting += [(routine, each, onward) for each in source.operands]
-            elif isinstance(source, Received) and self._is_new(routine, source.slot, onward):
-                needs.received.setdefault(source.slot, len(needs.received))
-                for call in routine.callers:
-                    self._waiting.append((call.caller, call.passed[source.slot].operand, onward))
-            elif isinstance(source, Returned) and self._is_new(*source, onward):
-                returned = self.needs[source.callee].returned
-                returned.setdefault(source.offset, len(returned))
-                for passed in source.callee.returned[source.offset]:
-                    self._waiting.append((source.callee, passed.operand, onward))
-            elif isinstance(source, Resolved) and source.from_afar and onward:
+            self._spread_to(source, routine, register, onward)
+            if isinstance(source, Resolved) and source.from_afar and onward:
                 self._note_untraced(routine, instruction)
+
+    def _spread_to(self, source: Source, routine: Routine, register: Symbol, surely: bool) -> None:
+        node, needs = (routine, register), self.needs[routine]
+        if isinstance(source, Rooted):
+            self._tags[node] |= self._of_root(routine, source.root)
+        elif isinstance(source, Resolved):
+            is_reserved = source.from_afar and not self._program.has_other_pointees
+            self._tags[node] |= RESERVATION_TAG if is_reserved else -1
+        elif isinstance(source, Copied | Selected):
+            surely &= isinstance(source, Selected) or len(source.operands) == 1
+            for operand in source.operands:
+                self._follow(routine, operand, surely, node)
+        elif isinstance(source, Received):
+            self._feeds[routine, source.slot].append(node)
+            needs.received.setdefault(source.slot, len(needs.received))
+            for call in routine.callers if self._is_new(routine, source.slot, surely) else ():
+                operand = call.passed[source.slot].operand
+                self._follow(call.caller, operand, surely, (routine, source.slot))
+        else:
+            self._feeds[source].append(node)
+            returned = self.needs[source.callee].returned
+            returned.setdefault(source.offset, len(returned))
+            stores = source.callee.returned[source.offset]
+            for passed in stores if self._is_new(*source, surely) else ():
+                self._follow(source.callee, passed.operand, surely, source)
 
     def _is_new(self, routine: Routine, slot: Slot | int, surely: bool) -> bool:
         if self._spread.get((routine, slot), -1) >= surely:

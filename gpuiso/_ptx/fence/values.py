@@ -23,6 +23,7 @@ _BINARY = frozenset(["and", "or", "xor", "shl", "shr", "min", "max", "div", "rem
 _CARRY_ROOTS = frozenset(["mov", "cvta", "cvt", "add", "sub", "mad", "selp", "and", "or", "xor"])
 _CARRY_ROOTS |= {"min", "max"}
 _COMPUTED = _BINARY | _CARRY_ROOTS | {"mul", "neg", "bfe"}
+_DEPENDENT = _COMPUTED | {"ld", "ldu"}
 _FAR = 1 << 24  # No address in a 32-bit space wraps this near to its root.
 _PATIENCE = 3  # How often a value may grow before its bounds are given up.
 
@@ -97,7 +98,7 @@ class Values:
         self, body: Body, flow: Flow, wanted: Iterable[Operand | None], block: tuple[int, int, int]
     ) -> None:
         self._flow, self._known = flow, dict[Symbol, Value]()
-        self._params = {each: index for index, each in enumerate(body.params)}
+        self.param_numbers = {each: index for index, each in enumerate(body.params)}
         self._is_kernel = body.function.is_kernel
         self._pointers = {
             param
@@ -150,7 +151,7 @@ class Values:
         while wanted:
             for instruction in self._flow.definitions.get(wanted.pop(), ()):
                 relevant.add(instruction)
-                if instruction.name in _COMPUTED or instruction.name in ("ld", "ldu"):
+                if instruction.name in _DEPENDENT:
                     for register in instruction.reads:
                         if register.bits > 1 and register not in needed:
                             needed.add(register)
@@ -159,7 +160,7 @@ class Values:
             each for block in self._flow.blocks for each in block.instructions if each in relevant
         ]
         for rank, instruction in enumerate(order):
-            for register in instruction.reads if instruction.name in _COMPUTED else ():
+            for register in instruction.reads if instruction.name in _DEPENDENT else ():
                 users[register].append(rank)
         waiting, queued = list(range(len(order))), [True] * len(order)
         changes: defaultdict[Symbol, int] = defaultdict(int)
@@ -229,18 +230,35 @@ class Values:
         kind, width = instruction.qualifiers[-1], register.bits
         size = _WIDTHS.get(kind, 0)
         if size == width == 64:
-            slot = slot_of(instruction, lane_of(instruction, register))
-            if self._is_kernel and slot and slot[0] in self._params and slot[1] % 8 == 0:
-                declared = slot[0].declared
-                if declared and 0 <= slot[1] <= declared.size - 8:
-                    strength = Strength.ADDRESS if slot[0] in self._pointers else Strength.MAYBE
-                    return Value(
-                        Argument(self._params[slot[0]], slot[1]), strength, constant(0, 64)
-                    )
-            return _tracked(Strength.MAYBE, width)
+            return self._argument(instruction, register) or _tracked(Strength.MAYBE, width)
         if 0 < size < width:
             return _integer(ranges.convert(anything(size), size, kind[0] == "s", width))
         return _integer(anything(width))
+
+    def _argument(self, instruction: Instruction, register: Symbol) -> Value | None:
+        """What a kernel loads from a fixed place in its parameters."""
+        space, address = space_of(instruction), instruction.operands[1]
+        if not (self._is_kernel and instruction.name == "ld" and isinstance(address, Address)):
+            return None
+        param, _, distance, generic = self.of(address, (address.base and address.base.bits) or 64)
+        if param not in self.param_numbers or space != (None if generic else "param"):
+            return None
+        assert isinstance(param, Symbol) and param.declared
+        offset = distance.low + 8 * lane_of(instruction, register)
+        end = (
+            distance.low + 8 * len(lanes)
+            if isinstance(lanes := instruction.operands[0], list)
+            else offset + 8
+        )
+        if (
+            distance.low != distance.high
+            or distance.low < 0
+            or offset % 8
+            or end > param.declared.size
+        ):
+            return None
+        strength = Strength.ADDRESS if param in self._pointers else Strength.MAYBE
+        return Value(Argument(self.param_numbers[param], offset), strength, constant(0, 64))
 
     def _converted(self, source: Value, types: list[str], width: int) -> Value:
         new_size, size = _WIDTHS[types[0]], _WIDTHS[types[1]]

@@ -1,6 +1,9 @@
-"""Puts new instructions into one routine. They share the lines of the old, which keep their numbers."""
+"""Puts new instructions into one routine, on the lines of the old, which keep their numbers."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 from gpuiso._base import fencing
 from gpuiso._base.fencing import MOST_PLACES, PLACE_SHIFT, SUBJECT_BITS, Cause, Limit, Place
@@ -8,14 +11,15 @@ from gpuiso._ptx.fence import library
 from gpuiso._ptx.fence.library import PREFIX
 from gpuiso._ptx.fence.program import Program, Routine
 from gpuiso._ptx.parser import Edits, Statement
-from gpuiso._ptx.scopes import Instruction, UnreadableError
+from gpuiso._ptx.scopes import Instruction, Symbol, UnreadableError
 
 CODE = f"%{PREFIX}_code"  # Of the thread's fault, or 0.
 STOP = f"${PREFIX}_stop"
+Test = tuple[str, object, object]  # A comparison with its type, and the two operands.
 
 
 class Places:
-    """Numbers a module's checks. One that stands in a header is put down to the call that led there."""
+    """Numbers a module's checks. One in a header is put down to the call that led there."""
 
     def __init__(self, program: Program) -> None:
         self._files = program.files
@@ -55,7 +59,10 @@ class Writer:
         self.edits = Edits()
         self.limits: dict[Limit, int] = {}
         self.prologue: list[str] = []
-        self.can_fault = self.can_stop = self.uses_context = self.uses_table = False
+        self.check_count = 0
+        self.can_stop = self.uses_context = self.uses_table = False
+        self.stops_blameless = False  # Whether a thread may stop for another's fault.
+        self._chains: dict[object, tuple[str, int | str]] = {}
         self._pending: list[str] = []
         self._counts = {1: 0, 32: 0, 64: 0}
         self._labels = 0
@@ -110,10 +117,16 @@ class Writer:
         lines = self.routine.module.text.count("\n", statement.start, statement.end)
         self.edits.replace(statement.start, statement.end, self.take() + "\n" * lines)
 
-    def swap(self, pending: list[str]) -> list[str]:
-        """Lets instructions collect in another list, such as the prologue. Gives the former."""
-        former, self._pending = self._pending, pending
-        return former
+    @contextmanager
+    def collecting_in(self, other: list[str]) -> Iterator[None]:
+        """A block whose instructions are kept apart from those that have collected."""
+        former, self._pending = self._pending, other
+        yield
+        self._pending = former
+
+    def in_prologue(self) -> AbstractContextManager[None]:
+        """A block whose instructions run at the routine's start."""
+        return self.collecting_in(self.prologue)
 
     # What the host passes.
 
@@ -154,28 +167,71 @@ class Writer:
         )
 
     def require(
-        self, comparison: str, a: object, b: object, guard: str | None, code: int | str
+        self, tests: Sequence[Test], guard: str | None, code: int | str, chain: object = None
     ) -> str:
-        """Notes a fault if the guard holds and the comparison does not. Gives whether both do."""
-        self.can_fault = True
-        operator, kind = comparison.split(".")
-        passed = self.new(1)
-        if guard:
-            failed = self.new(1)
-            self.emit(f"setp.{operator}.and.{kind} {passed}|{failed}, {a}, {b}, {guard}")
-        else:
-            failed = f"!{passed}"
-            self.emit(f"setp.{comparison} {passed}, {a}, {b}")
-        self.emit(f"max.u32 {CODE}, {CODE}, {code}", failed)
+        """Notes a fault if the guard holds and a test does not. Gives whether all hold.
+
+        A block's checks with the same `chain` note one fault, and each fails if an earlier one did.
+        """
+        if chain is None or guard:
+            return self.require_also(guard, tests, guard, code)
+        earlier, code = self._chains.get(chain, (None, code))
+        passed = self._all_of(earlier, tests)
+        self._chains[chain] = passed, code
         return passed
+
+    def require_also(
+        self, passed: str | None, tests: Sequence[Test], guard: str | None, code: int | str
+    ) -> str:
+        """After a check that `passed`. That one's code must be the greater, as both are noted."""
+        if passed and passed != guard and not tests:
+            return passed
+        passed = self._all_of(passed, tests)
+        self.emit(f"max.u32 {CODE}, {CODE}, {code}", self.both(guard, f"!{passed}"))
+        return passed
+
+    def _all_of(self, passed: str | None, tests: Sequence[Test]) -> str:
+        self.check_count += 1
+        for comparison, a, b in tests:
+            operator, kind = comparison.split(".")
+            opcode, more = (f"{operator}.and.{kind}", [passed]) if passed else (comparison, [])
+            passed = self.compute(f"setp.{opcode}", 1, a, b, *more)
+        assert passed
+        return passed
+
+    def between(self, address: str, start: str, end: str) -> list[Test]:
+        """`end` may be negative."""
+        # Such integers are in the same order as doubles, which take one instruction and not two.
+        kind = "f64" if self.program.has_fast_doubles else "s64"
+        start = start if start[0] == "%" else self.compute("mov.b64", 64, start)
+        return [(f"ge.{kind}", address, start), (f"lt.{kind}", address, end)]
+
+    def lacks(self, value: str, mask: int, bits: int = 32) -> list[Test]:
+        """That none of these low bits is set."""
+        if not mask:
+            return []
+        low = value if bits == 32 else self.compute("cvt.u32.u64", 32, value)
+        return [("eq.u32", self.compute("and.b32", 32, low, mask), 0)]
+
+    def end_chains(self) -> None:
+        """Notes their faults."""
+        for passed, code in self._chains.values():
+            self.emit(f"max.u32 {CODE}, {CODE}, {code}", f"!{passed}")
+        self._chains.clear()
 
     def stop(self, guard: str | None, code: int | str | None = None) -> None:
         """Ends the thread. A fault that it has noted already is reported rather than `code`."""
         self.can_stop = True
+        self.end_chains()
         if code is not None:
             first = self.both(guard, self.compute("setp.eq.u32", 1, CODE, 0))
             self.emit(f"mov.u32 {CODE}, {code}", first)
         self.emit(f"bra {STOP}", guard)
+
+    def stop_if_faulted(self) -> None:
+        """Ends a thread that has noted a fault."""
+        self.end_chains()
+        self.stop(self.compute("setp.ne.u32", 1, CODE, 0))
 
     def both(self, a: str | None, b: str | None) -> str | None:
         """Of two guards, either of which may be negated or absent."""
@@ -198,3 +254,9 @@ def guard_of(instruction: Instruction) -> str | None:
 def negated(guard: str) -> str:
     """The opposite guard."""
     return guard[1:] if guard[0] == "!" else f"!{guard}"
+
+
+def clearing(register: Symbol) -> str:
+    """The instruction that sets a register to zero."""
+    forms = {1: "mov.pred {}, 0", 8: "cvt.u8.u32 {}, 0", 128: "mov.b128 {}, {{0, 0}}"}
+    return forms.get(register.bits, f"mov.b{register.bits} {{}}, 0").format(register.name)
