@@ -57,15 +57,17 @@ hardware-rehearsal: REPORT = build/rehearsal.md
 hardware-rehearsal: $(VENV)/.group-build $(VENV)/.group-test
 	$(BIN)/python -m hardware "$(REPORT)" --rehearse --minutes 20 $(REPORT_ARGS)
 
-# nvcc runs in each kernel's folder, so that no path of this machine gets into the PTX. It stamps
-# its own PTX version, which older drivers refuse, so that becomes driver 12.0's. A test has ptxas
-# check that the code needs nothing newer.
+# nvcc runs in each kernel's folder, and line information loses its folders, so that no path of this
+# machine gets into the PTX. nvcc stamps its own PTX version, which older drivers refuse, so that
+# becomes driver 12.0's. A test has ptxas check that the code needs nothing newer.
 kernels: $(VENV)/.group-toolkit
 	@set -e; nvcc=$$($(BIN)/python -c 'import nvidia.cu13 as c; print(*c.__path__)')/bin/nvcc; \
 	for path in $(basename $(KERNELS)); do \
-		echo "nvcc -ptx -arch=sm_75 $$path.cu"; name=$${path##*/}; \
-		(cd $${path%/*} && "$$nvcc" -ptx -arch=sm_75 $$name.cu -o $$name.ptx); \
-		sed -i 's/^\.version .*/.version 8.0/' $$path.ptx; \
+		case $$path in *_sm80) flags=-arch=sm_80;; *) flags=-arch=sm_75;; esac; \
+		case $$path in gpuiso/*|examples/*) flags="$$flags -lineinfo";; esac; \
+		echo "nvcc -ptx $$flags $$path.cu"; name=$${path##*/}; \
+		(cd $${path%/*} && "$$nvcc" -ptx $$flags $$name.cu -o $$name.ptx); \
+		sed -i -e 's/^\.version .*/.version 8.0/' -e '/^\s*\.file/s|".*/|"|' $$path.ptx; \
 	done
 
 wheel: $(VENV)/.group-wheel

@@ -5,6 +5,12 @@ CANDIDATE(good) {
     if (threadIdx.x < n) x[threadIdx.x] *= 2;
 }
 
+// Its answer is right, but it also writes one element past the end.
+CANDIDATE(overrun) {
+    if (threadIdx.x < n) x[threadIdx.x] *= 2;
+    if (threadIdx.x == 0) x[n] = 0;
+}
+
 CANDIDATE(out_of_bounds) { x[(size_t)n << 32] *= 2; }
 
 CANDIDATE(misaligned) { *(volatile float *)((char *)x + 1) *= 2; }

@@ -48,7 +48,9 @@ def _parser() -> argparse.ArgumentParser:
     def add(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary)
 
-    demo = add("demo", "compute at each isolation level, and show two refusals")
+    demo = add(
+        "demo", "compute at each isolation level, and show two refusals and a caught overrun"
+    )
     info = add("info", "describe the driver, the devices, and the features that they allow")
     bench = add("bench", "measure this machine's launch latency")
     emulate = add("emulate", "run any driver-API program on the emulator")

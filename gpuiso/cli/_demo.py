@@ -1,4 +1,4 @@
-"""`gpuiso demo`: a verified result at each isolation level, and two refusals."""
+"""`gpuiso demo`: a verified result at each isolation level, two refusals, and a caught overrun."""
 
 from __future__ import annotations
 
@@ -7,9 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuiso import IsolationKind, OwnershipError, QuotaExceededError, Runtime, Tenant
+from gpuiso import (
+    IsolationKind,
+    KernelFaultError,
+    OwnershipError,
+    QuotaExceededError,
+    Runtime,
+    Tenant,
+)
 
 VEC_ADD = Path(__file__).with_name("vec_add.ptx")
+_SOURCE = VEC_ADD.with_suffix(".cu")
 _BLOCK, _GRID = 256, 16
 
 
@@ -28,6 +36,7 @@ def run(runtime: Runtime) -> int:
     passed += [
         _is_refused("A foreign buffer", OwnershipError, lambda: add(theirs, theirs, theirs, 1)),
         _is_refused("An over-quota request", QuotaExceededError, lambda: carol.alloc("17MiB")),
+        _is_caught(runtime.create_tenant("dave", fenced=True, memory_limit="16MiB"), alice),
     ]
     return 0 if all(passed) else 1
 
@@ -42,6 +51,24 @@ def _computes(tenant: Tenant) -> bool:
     verdict = f"{wrong} of {count} sums are WRONG" if wrong else f"{count} sums verified"
     print(f"  {tenant.name:<6}{tenant.isolation!s:<17}{tenant.context_source} context: {verdict}")
     return not wrong
+
+
+def _is_caught(culprit: Tenant, neighbour: Tenant) -> bool:
+    count = 1000
+    overrun = culprit.load_kernel(VEC_ADD, "off_by_one").configure(_GRID, _BLOCK)
+    x = culprit.empty(count, np.float32)
+    overrun(x, count)
+    try:
+        culprit.synchronize()
+    except KernelFaultError as fault:
+        print(f"A fenced tenant's overrun by one element is caught:\n  KernelFaultError: {fault}")
+        if fault.line:
+            print(f"  {fault.line} | {_SOURCE.read_text().splitlines()[fault.line - 1].strip()}")
+    else:
+        print("A fenced tenant's overrun was WRONGLY let through")
+        return False
+    print("Its neighbour carries on, and so does the tenant itself:")
+    return all([_computes(neighbour), _computes(culprit)])
 
 
 def _is_refused(what: str, expected: type[Exception], attempt: Callable[[], object]) -> bool:

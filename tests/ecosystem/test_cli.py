@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import pytest
@@ -10,7 +11,7 @@ from gpuiso.cli import _demo, main
 def test_the_demo_verifies_refuses_and_names_the_driver(driver, runtime, capsys):
     assert main(["demo", "--driver", driver]) == 0
     output = capsys.readouterr().out
-    assert (output.count("verified"), output.count("is refused")) == (3, 2)
+    assert (output.count("verified"), output.count("is refused")) == (5, 2)
     assert ("the emulator" in output) == runtime.info.emulated
 
 
@@ -18,6 +19,24 @@ def test_the_demo_fails_on_a_wrong_result(driver, capsys, monkeypatch):
     monkeypatch.setattr(_demo, "VEC_ADD", _demo.VEC_ADD.read_text().replace("add.f32", "sub.f32"))
     assert main(["demo", "--driver", driver]) == 1
     assert "WRONG" in capsys.readouterr().out
+
+
+def test_the_demo_shows_the_line_of_an_overrun_and_then_its_neighbours_result(driver, capsys):
+    assert main(["demo", "--driver", driver]) == 0
+    error, source, _, neighbour, culprit = capsys.readouterr().out.splitlines()[-5:]
+    line, text = source.strip().split(" | ")
+    assert text == "if (i <= n) x[i] = -1;"
+    assert "'off_by_one' tried to write outside" in error
+    assert error.endswith(f"line {line} of vec_add.cu")
+    assert re.fullmatch(r" +alice .* verified", neighbour)
+    assert re.fullmatch(r" +dave .* verified", culprit)
+
+
+def test_the_demo_fails_if_no_overrun_is_caught(driver, capsys, monkeypatch):
+    mended = _demo.VEC_ADD.read_text().replace("setp.gt.s32", "setp.ge.s32")
+    monkeypatch.setattr(_demo, "VEC_ADD", mended)
+    assert main(["demo", "--driver", driver]) == 1
+    assert "WRONGLY let through" in capsys.readouterr().out
 
 
 @pytest.mark.emulator(driver_version=12040, devices=2, mps=True)

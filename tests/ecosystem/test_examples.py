@@ -36,11 +36,21 @@ def blocks(page, language):
 @pytest.mark.parametrize("path", COMMITTED_PTX, ids=lambda path: path.name)
 def test_committed_ptx_is_valid_for_the_oldest_driver(path):
     assert re.findall(r"(?m)^\.version (.*)", path.read_text()) == ["8.0"]
-    assert assemble(path.read_bytes())  # ptxas refuses what is newer than the stated version.
+    arch = "sm_80" if path.stem.endswith("_sm80") else "sm_75"
+    assert assemble(path.read_bytes(), arch)  # ptxas refuses what is newer than the stated version.
+
+
+@pytest.mark.no_gpu
+@pytest.mark.parametrize("path", COMMITTED_PTX, ids=lambda path: path.name)
+def test_the_ptx_that_users_see_has_lines_and_none_names_a_folder(path):
+    files = re.findall(r'(?m)^\s*\.file\s+\d+\s+"(.*?)"', path.read_text())
+    assert [name for name in files if "/" in name] == []
+    if path.relative_to(ROOT).parts[0] in ("examples", "gpuiso"):
+        assert path.with_suffix(".cu").name in files
 
 
 def test_the_demo_and_the_bench_command_run(each_driver_version):
-    assert output_of("-m", "gpuiso", "demo").count("verified") == 3
+    assert output_of("-m", "gpuiso", "demo").count("verified") == 5
     assert "round trip" in output_of("-m", "gpuiso", "bench", "--runs", "5")
 
 
@@ -54,14 +64,20 @@ def test_the_service_keeps_its_clients_apart(each_driver_version):
     assert "InvalidHandleError" in refusal
 
 
-def test_the_judge_gives_six_right_verdicts_while_its_own_tenant_computes(each_driver_version):
+def test_the_judge_gives_right_verdicts_while_its_own_tenant_computes(each_driver_version):
+    def line_of(text):
+        source = (ROOT / "examples/candidates.cu").read_text()
+        return source[: source.index(text)].count("\n") + 1
+
     *verdicts, resident = output_of("examples/judge.py").splitlines()
     assert [line.split(": ")[1] for line in verdicts] == [
         "correct",
-        "CUDA_ERROR_ILLEGAL_ADDRESS",
-        "CUDA_ERROR_MISALIGNED_ADDRESS",
+        f"faulty, out_of_bounds in line {line_of('x[n] = 0')}",
+        f"faulty, out_of_bounds in line {line_of('(out_of_bounds)')}",
+        f"faulty, misaligned in line {line_of('(misaligned)')}",
         "too slow",
         "over quota",
+        "crashed",
         "correct",
     ]
     assert int(re.search(r"(\d+) answers, all right", resident)[1]) > 0
