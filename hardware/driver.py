@@ -46,7 +46,7 @@ class Driver:
     """Starts with the primary context current, and the probes' kernels loaded in it."""
 
     def __init__(self, library: str) -> None:
-        self.library = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+        self.path, self.library = library, ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
         self.call("cuInit", 0)
         self.version = self.create("cuDriverGetVersion").value or 0
         self.primary = self.create("cuDevicePrimaryCtxRetain", 0)

@@ -26,6 +26,7 @@ from hardware.driver import (
     DriverFailure,
     SmResource,
 )
+from hardware.fence import FENCE_PROBES
 
 Answers = Iterator[tuple[str, str]]
 
@@ -239,7 +240,7 @@ PROBES: dict[str, Callable[[Driver], Answers]] = {
 
 def main(library: str, name: str) -> None:
     with open(os.dup(1), "w", buffering=1) as answers:  # A probe may redirect standard output.
-        for question, answer in PROBES[name](Driver(library)):
+        for question, answer in (PROBES | FENCE_PROBES)[name](Driver(library)):
             print(question, answer, sep="\t", file=answers)
 
 

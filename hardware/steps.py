@@ -9,13 +9,14 @@ import platform
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from bench.report import Report as Figures
 from hardware import process
+from hardware.fence import FENCE_PROBES
 from hardware.probes import PROBES
 from hardware.process import ROOT
 from hardware.report import FAILED, OUT_OF_TIME, PASSED, Report, Section, code_block, table
@@ -89,7 +90,10 @@ def describe_machine(run: Run, section: Section, deadline: float) -> str:
     return run_commands(run, section, min(deadline, time.monotonic() + PROBE_SECONDS), commands)
 
 
-def ask_probes(run: Run, section: Section, deadline: float, library: str, whom: str) -> str:
+def ask_probes(
+    run: Run, section: Section, deadline: float, library: str, whom: str, names: Iterable[str]
+) -> str:
+    section = run.report.sections.get("probes", section)  # All the answers share one table.
     # Under MPS a probe's fault would reach the GPU's other clients.
     variables = run.variables() | {"CUDA_MPS_PIPE_DIRECTORY": str(run.scratch / "no-daemon")}
     outcomes = []
@@ -106,7 +110,7 @@ def ask_probes(run: Run, section: Section, deadline: float, library: str, whom: 
                 note(*line.split("\t", 1))
         return time.monotonic() < end
 
-    for name in PROBES:
+    for name in names:
         if time.monotonic() >= deadline:
             outcomes.append(process.Outcome(None, ""))
             break
@@ -126,13 +130,16 @@ def answers_table(run: Run) -> str:
 
 
 def probe_the_gpu(run: Run, section: Section, deadline: float) -> str:
-    return ask_probes(run, section, deadline, "libcuda.so.1", "GPU")
+    return ask_probes(run, section, deadline, "libcuda.so.1", "GPU", PROBES)
+
+
+def probe_the_fence(run: Run, section: Section, deadline: float) -> str:
+    return ask_probes(run, section, deadline, "libcuda.so.1", "GPU", FENCE_PROBES)
 
 
 def probe_the_emulator(run: Run, section: Section, deadline: float) -> str:
-    shared_table = run.report.sections.get("probes", section)
-    verdict = ask_probes(run, shared_table, deadline, str(EMULATOR), "emulator")
-    print(shared_table.text, flush=True)
+    verdict = ask_probes(run, section, deadline, str(EMULATOR), "emulator", PROBES | FENCE_PROBES)
+    print(answers_table(run), flush=True)
     return verdict
 
 
@@ -185,6 +192,7 @@ STEPS = {
     "probes": Step("Probes", probe_the_gpu, needs_build=False),
     "build": Step("Build", build, needs_build=False),
     "main": Step("Info, demo and launch latency", main_job, 2),
+    "fence": Step("The fence's probes", probe_the_fence, 2),
     "emulator": Step("The same probes on the emulator", probe_the_emulator, 2),
     "kernels": Step("Kernels on the GPU and on the emulator", tests(COMPARISON), 2),
     "launches": Step(

@@ -45,6 +45,21 @@ def test_the_emulators_other_answers_are_those_of_its_manual():
     assert verdicts("green_contexts", driver_version=12000) == ["no"]
 
 
+def test_a_cancel_is_seen_to_pass_a_blocked_call():
+    found = answers("cancel_past_a_call", stall_loads=1, stall_frees=1)
+    assert [each.partition(":")[0] for each in found] == ["yes", "yes"]
+    assert all(each.endswith("was blocked") for each in found)
+
+
+def test_the_emulators_answers_about_the_fence_are_those_of_its_manual():
+    assert verdicts("cancel_when_saturated") == ["yes"] * 3
+    assert verdicts("cancel_without_loops")[0] == "yes"
+    assert verdicts("grid_ids") == ["yes"] * 4
+    assert verdicts("jit_cache") == ["yes", "no"]
+    assert verdicts("early_exits") == ["yes", "yes"]
+    assert verdicts("early_exits", compute_capability=75) == ["yes", "unknown"]
+
+
 def test_the_probes_structures_and_constants_are_those_of_cuda_h():
     node, resource = driver.KernelNodeParams, driver.SmResource
     ours = {

@@ -87,9 +87,10 @@ def test_a_selection_need_not_find_tests_in_every_step(rehearse):
 
 
 def test_the_probes_answers_stand_side_by_side(rehearse):
-    report, printed = rehearse("--only", "probes,emulator", status=0)
+    report, printed = rehearse("--only", "probes,fence,emulator", status=0)
     for text in (report, printed):
         assert "| Does a kernel's write to another context's memory land? | yes | yes |" in text
+        assert "| Is the device well after one lane traps before mma? | yes | yes |" in text
 
 
 @pytest.mark.parametrize(("status", "later"), [(0, "passed"), (1, "not run")])
