@@ -200,7 +200,7 @@ class BoundsWriter:
     def resolve(self, pointer: str, from_afar: bool) -> Bounds:
         """Searches for the bounds of a generic address."""
         writer = self._writer
-        if from_afar and not writer.program.has_other_pointees:
+        if from_afar and writer.program.trusts_reservation(self._routine):
             start = writer.setting(fencing.RESERVATION)
             return Bounds(start, writer.setting(fencing.RESERVATION + 8), str(RESERVATION_TAG))
         writer.uses_table = True

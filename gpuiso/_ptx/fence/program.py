@@ -98,6 +98,8 @@ class Routine:
         self.callers: list[Call] = []
         self.returned: dict[int, list[Passed]] = {}  # By offset in its result.
         self.is_called_by_pointer = False
+        others = re.search(r"cvta\.(?:shared|local|const|param)|%envreg|\bcall\b", function.body)
+        self.makes_other_pointers = bool(others) or not function.is_kernel
         wanted: list[Operand | None] = []
         for block in self.flow.blocks:
             for instruction in block.instructions:
@@ -168,11 +170,9 @@ class Program:
         self._read_directives()
         self.copies_asynchronously = "cp.async" in module.code and self.target >= 80
         self.uses_reserved_shared = "%reserved_smem_offset_1" in module.code
-        # Whether a pointer from global memory may point outside the tenant's reservation.
-        self.has_other_pointees = any(
-            each.space == "global" and not _COMPILERS_OWN.match(each.name)
-            for each in self.variables
-        ) or bool(re.search(r"cvta\.(?:shared|local|const|param)|%envreg", module.code))
+        self._has_users_variables = any(
+            each.space == "global" and not _COMPILERS_OWN.match(each.name) for each in self.variables
+        )
         self.formats: set[Symbol] = set()  # The strings that printf trusts, which are read-only.
         self._defined = {each.name: each for each in module.functions if each.is_defined}
         if len(self._defined) != sum(each.is_defined for each in module.functions):
@@ -194,6 +194,10 @@ class Program:
                     callee.callers.append(call)
                     callee.is_called_by_pointer |= call.target.space == "reg"
         self.hoisted = self._find_hoisted()
+
+    def trusts_reservation(self, routine: Routine) -> bool:
+        """Whether the reservation is all that a pointer from global memory can be meant for."""
+        return not (self._has_users_variables or routine.makes_other_pointers)
 
     def _find_hoisted(self) -> dict[Symbol, Routine]:
         """A function's shared variables outlive its call, so they become the module's."""

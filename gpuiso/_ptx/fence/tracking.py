@@ -153,7 +153,7 @@ class Tracking:
         if isinstance(source, Rooted):
             self._tags[node] |= self._of_root(routine, source.root)
         elif isinstance(source, Resolved):
-            is_reserved = source.from_afar and not self._program.has_other_pointees
+            is_reserved = source.from_afar and self._program.trusts_reservation(routine)
             self._tags[node] |= RESERVATION_TAG if is_reserved else -1
         elif isinstance(source, Copied | Selected):
             surely &= isinstance(source, Selected) or len(source.operands) == 1
