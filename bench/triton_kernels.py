@@ -30,3 +30,26 @@ def autotuned(kernel, *settings):
 tuned = autotuned(scale, {"BLOCK": 32})
 with_heuristic = triton.heuristics({"BLOCK": lambda args: args["n"]})(scale)
 with_both = autotuned(with_heuristic, {})
+
+
+@triton.jit
+def softmax(x, out, columns, WIDTH: tl.constexpr):
+    i = tl.program_id(0) * columns + tl.arange(0, WIDTH)
+    inside = tl.arange(0, WIDTH) < columns
+    values = tl.load(x + i, inside, -float("inf"))
+    powers = tl.exp(values - tl.max(values, 0))
+    tl.store(out + i, powers / tl.sum(powers, 0), inside)
+
+
+@triton.jit
+def matmul(a, b, c, n, k, TILE: tl.constexpr, DEPTH: tl.constexpr):
+    rows = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
+    columns = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
+    a += rows * k + tl.arange(0, DEPTH)[None, :]
+    b += tl.arange(0, DEPTH)[:, None] * n + columns
+    total = tl.zeros((TILE, TILE), tl.float32)
+    for _ in range(0, k, DEPTH):
+        total = tl.dot(tl.load(a), tl.load(b), total)
+        a += DEPTH
+        b += DEPTH * n
+    tl.store(c + rows * n + columns, total)

@@ -232,8 +232,9 @@ def load_once(library: str) -> None:
     from gpuiso._images.fenced import fenced_image
     from gpuiso._images.image import read_image
 
-    text = fenced_image([read_image(KERNELS)], "the probe").data
-    with fenced_tenant(library) as (_, tenant):
+    with fenced_tenant(library) as (runtime, tenant):
+        capability = runtime.info.compute_capability
+        text = fenced_image([read_image(KERNELS)], "the probe", capability).data
         start = time.perf_counter()
         tenant.load_kernel(KERNELS, "spin")
         print(hashlib.sha256(text).hexdigest(), f"{1000 * (time.perf_counter() - start):.1f}")

@@ -85,6 +85,9 @@ static inline bool gi_gate_shut(gi_gate *gate) {
     return true;
 }
 
+/* Only for one that is drained. */
+static inline void gi_gate_reopen(gi_gate *gate) { gi_store(&gate->state, 0); }
+
 static inline bool gi_gate_is_shut(const gi_gate *gate) {
     return gi_load(&gate->state) & GI_GATE_SHUT;
 }

@@ -23,7 +23,8 @@ _NOT_ABOUT_MEMORY = {
     Cause.NOT_IN_MASK: ("trap", "had a thread that was not in its own member mask"),
     Cause.BAD_JUMP: ("out_of_bounds", "jumped through a bad function pointer or table index"),
 }
-_RESERVE = "Pass the memory as a Buffer, or keep it in the tenant's own with reserve=True"
+_FOR_AN_INTEGER = ". That address was given as a number, so it has no bounds; pass a Buffer"
+_FOR_A_STRAY = ". If it points into another of the tenant's buffers, that takes reserve=True"
 
 
 class Subject(NamedTuple):
@@ -37,6 +38,7 @@ class Suspect(NamedTuple):
     """A kernel, with all that a report of its faults needs. It holds nothing of its tenant's."""
 
     who: str
+    is_reserved: bool
     kernel: str
     places: tuple[Place, ...]
     limits: tuple[Limit, ...]
@@ -52,13 +54,16 @@ class Suspect(NamedTuple):
         cause, subject = Cause(code >> SUBJECT_BITS & (1 << CAUSE_BITS) - 1), code & UNTRACED
         writes = cause in (Cause.BAD_STORE, Cause.STORE_PAST_LIMIT)
         memory, argument, advice = place.about and f"variable {place.about}", None, ""
+        if memory and "__local_depot" in memory:
+            memory = "its local arrays"
         if cause in (Cause.LOAD_PAST_LIMIT, Cause.STORE_PAST_LIMIT):
             reason = dict(self.denied).get(subject, cause)
             cause, subject = reason or cause, self.limits[subject].param + 1
-            advice = "" if reason else f". That is an integer, so it has no bounds. {_RESERVE}"
+            advice = "" if reason else _FOR_AN_INTEGER
+        elif subject == UNTRACED and self.is_reserved:
+            memory = "the tenant's reservation"
         elif subject == UNTRACED:
-            memory = "all the memory that it was given"
-            advice = f". If that pointer is meant: {_RESERVE[0].lower()}{_RESERVE[1:]}"
+            memory, advice = "all its arguments and variables", _FOR_A_STRAY
         if 0 < subject <= len(self.subjects):
             argument, memory = self.subjects[subject - 1]
         memory = memory or "the memory that the pointer came from"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 MAILBOX, CANCEL_WORD, TAG, RESERVATION, LIMITS = 0, 8, 16, 24, 40
 
 # A tenant's mailbox, which is in pinned host memory.
-# A thread that stops writes its code and its tag to the address at REPORT_TO, unless FAULT is taken.
+# A thread that stops writes its code and tag to the address at REPORT_TO, unless FAULT is taken.
 # That is FAULT's own address, except during a cancel. Then it is the cancel word's: what threads do
 # wrong then is no fault, and they set the word even if the host's copy is stuck in the driver.
 FAULTY_GRID, CANCELLING, REPORT_TO, FAULT = 0, 4, 16, 24

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def build_record(
     dtype: DTypeLike, fields: dict[str, object], buffer_type: type[Any]
 ) -> tuple[DType, bytes, tuple[Any, ...], tuple[int, ...]]:
-    """Returns the dtype, the record's bytes, the buffers whose addresses are among them, and where."""
+    """Returns the dtype, the record's bytes, the buffers that those point to, and from where."""
     layout = device_dtype(np.dtype(dtype))
     if layout.names is None:
         raise TypeError(f"Struct needs a structured dtype, not {layout}")

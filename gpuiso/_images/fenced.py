@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 from gpuiso import _ptx
 from gpuiso._base import fencing
@@ -14,6 +16,18 @@ from gpuiso._ptx.parser import Module
 from gpuiso.errors import UnsupportedError
 
 _WITH_FAST_DOUBLES = (6, 0), (7, 0), (8, 0), (9, 0), (10, 0)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The rewriting keeps all that it makes. Collections would free none, and double its time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def fenced_image(
@@ -34,18 +48,26 @@ def fenced_image(
     terms = fencing.Terms(compute_capability in _WITH_FAST_DOUBLES, shared_bytes)
     key, cache = image.data + ascii((terms, __file__)).encode(), Cache()
     if not (found := cache.load(key)):
-        from gpuiso._ptx.fence.rewrite import fence  # A hit has no need of it.
-
         inputs = Inputs()  # Another gpuiso may rewrite otherwise.
         inputs.note(fencing.__file__)
-        for folder, _, names in os.walk(os.path.dirname(_ptx.__file__)):
-            for name in filter(lambda name: name.endswith(".py"), names):
-                inputs.note(os.path.join(folder, name))
+        for path in Path(_ptx.__file__).parent.rglob("*.py"):
+            inputs.note(str(path))
         try:
-            ptx, plan = fence(image.data[:-1].decode(), image.entries, terms)
+            found = [_rewrite(image, terms)]
         except UnsupportedError as error:
             raise UnsupportedError(f"{who} is fenced, and {error}") from None
-        size = footprint(Module(ptx))
-        found = [Image(ptx.encode() + b"\0", "ptx", 0, {}, True, size, {}, {}, plan)]
         cache.store(key, inputs, found)
     return image._replace(data=found[0].data, footprint=found[0].footprint, fence=found[0].fence)
+
+
+def _rewrite(image: Image, terms: fencing.Terms) -> Image:
+    from gpuiso._images.names import demangle  # A hit in the cache needs neither.
+    from gpuiso._ptx.fence.rewrite import fence
+
+    with _collector_paused():
+        ptx, plan = fence(image.data[:-1].decode(), image.entries, terms)
+    mangled = {place.about for place in plan.places if place.about and place.about[:2] == "_Z"}
+    shown = {name: demangle(name).rpartition("::")[2] for name in mangled}
+    places = (each._replace(about=shown.get(each.about or "", each.about)) for each in plan.places)
+    plan = plan._replace(places=tuple(places))
+    return Image(ptx.encode() + b"\0", "ptx", 0, {}, True, footprint(Module(ptx)), {}, {}, plan)

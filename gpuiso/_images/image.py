@@ -13,7 +13,6 @@ from gpuiso._ptx import signatures
 from gpuiso._ptx.footprint import footprint, variable_names
 from gpuiso._ptx.parser import Module
 
-
 _CUDA_SOURCE = r"\b__(?:global|device|constant)__\b|#[ \t]*include\b"
 
 

@@ -25,7 +25,7 @@ class Declared(NamedTuple):
     space: str
     bits: int  # Of one element; 1 for a predicate.
     lanes: int
-    count: int  # Of an array's items, or of a family's names. 0 where the launch decides.
+    length: int  # An array's items, or a family's names. 0 where the launch decides.
     is_family: bool  # As `%r<9>` is.
     alignment: int
     initializer: str  # It may run on into the declaration's later names.
@@ -33,7 +33,7 @@ class Declared(NamedTuple):
     @property
     def size(self) -> int:
         """In bytes."""
-        return self.count * self.lanes * self.bits // 8
+        return self.length * self.lanes * self.bits // 8
 
 
 def read_declaration(code: str, start: int, end: int) -> tuple[list[Declared], int]:
@@ -47,7 +47,7 @@ def read_declaration(code: str, start: int, end: int) -> tuple[list[Declared], i
     own = code[start : found.start("variables")].partition(".ptr")[0]
     stated = re.findall(r"\.align\s+(\w+)", own)
     alignment = integer_or_zero(stated[0]) if stated else bits * lanes // 8
-    declared = []
+    declared: list[Declared] = []
     for variable in _outline(found["variables"]).split(","):
         declarator, equals, items = variable.partition("=")
         count = 1

@@ -18,13 +18,14 @@ NAME = r"[A-Za-z_$%][\w$]*"
 _COMMENT_OR_STRING = r'//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"[^"\n]*"?'
 _HEADER = rf"""(?x) \s* (?: \( (?P<results>[^()]*) \) \s* )? (?P<name>{NAME}) \s*
     (?: \( (?P<params>[^()]*) \) )? (?P<directives> (?: \.pragma\s*; | [^;{{] )* ) (?P<body>\{{)?"""
-_STATEMENT = rf"""(?x)
-      (?P<boundary> [{{}}] | [\w$%]+ (?= \s* : (?!:) ) ) (?: (?<![{{}}]) \s* : )?
+_STATEMENT = r"""(?x)
+      (?P<boundary> [{}] | [\w$%]+ (?= \s* : (?!:) ) ) (?: (?<![{}]) \s* : )?
     | (?P<unended> \.(?:loc|file|version|address_size|target|section) ) \b
-      (?P<fields> (?: (?<=get) \s* \w+ (?: \s* , \s* \w+ )* | (?<=tion) \s* \.\w+ \s* \{{ [^}}]* \}}
+      (?P<fields> (?: (?<=get) \s* \w+ (?: \s* , \s* \w+ )* | (?<=tion) \s* \.\w+ \s* \{ [^}]* \}
         | [\s\d]* (?: (?<=\d) \.\d+ )? (?: , [^\n]* )? ) )
-    | (?: @ (?P<guard> [\s!]* [\w$%]+ ) \s+ )? (?P<opcode> [\w$%.:]+ (?: [ \t]+ \.[\w.:]+ )* | [^\s;] ) \s*
-      (?P<target> \{{ [^;}}]* | \( [^;)]* | [\w$%|\s]* ) (?P<sources> [^;]* ) ;?"""
+    | (?: @ (?P<guard> [\s!]* [\w$%]+ ) \s+ )?
+      (?P<opcode> [\w$%.:]+ (?: [ \t]+ \.[\w.:]+ )* | [^\s;] ) \s*
+      (?P<target> \{ [^;}]* | \( [^;)]* | [\w$%|\s]* ) (?P<sources> [^;]* ) ;?"""
 
 
 class Statement(NamedTuple):
@@ -124,7 +125,8 @@ class Edits:
 
     def apply(self, text: str) -> str:
         """Gives the changed text."""
-        parts, done = [], 0
+        parts: list[str] = []
+        done = 0
         for start, end, new in sorted(self._edits, key=lambda edit: edit[:2]):
             assert start >= done, "edits overlap"
             parts += text[done:start], new

@@ -1,8 +1,9 @@
-"""Gives each name in a function its declaration. Unlike the parser, it refuses what it cannot read."""
+"""Gives each name in a function its declaration. It refuses what it cannot read."""
 
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from gpuiso._ptx.declarations import Declared, read_declaration
@@ -20,7 +21,8 @@ _SPECIAL = re.compile(
         (?: n?tid | n?ctaid | n?clusterid | cluster_n?ctaid ) \.[xyz] | laneid | n?warpid | n?smid
       | gridid | is_explicit_cluster | cluster_n?ctarank | lanemask_(?:eq|le|lt|ge|gt)
       | clock(?:64|_hi)? | globaltimer(?:_lo|_hi)? | (?:total|dynamic|aggr)_smem_size
-      | envreg\d+ | pm\d(?:_64)? | current_graph_exec | reserved_smem_offset_(?:[01]|begin|end|cap) )"""
+      | envreg\d+ | pm\d(?:_64)? | current_graph_exec
+      | reserved_smem_offset_(?:[01]|begin|end|cap) )"""
 )
 _WITHOUT_RESULT = frozenset(["bra", "brx", "bar", "barrier", "nanosleep", "pmevent", "call"])
 
@@ -67,28 +69,30 @@ Operand: TypeAlias = "Symbol | Address | int | str | list[Operand]"
 Location: TypeAlias = tuple[int, int, int]  # A file's number, a line and a column.
 
 
+@lru_cache(maxsize=1024)
+def _split_opcode(text: str) -> tuple[str, str, list[str]]:
+    opcode = "".join(text.split())
+    name, *qualifiers = opcode.split(".")
+    return opcode, name, qualifiers
+
+
 class Instruction:
     """An instruction with its names resolved."""
 
     __slots__ = (
         *("guard", "location", "name", "negated", "operands", "qualifiers", "reads"),
-        *("statement", "texts", "writes"),
+        *("opcode", "statement", "texts", "writes"),
     )
 
     def __init__(self, statement: Statement, location: Location | None) -> None:
         self.statement, self.location = statement, location
-        self.name, *self.qualifiers = "".join(statement.opcode.split()).split(".")
+        self.opcode, self.name, self.qualifiers = _split_opcode(statement.opcode)
         self.guard: Symbol | None = None
         self.negated = False
         self.texts: list[str] = []  # Of the operands.
         self.operands: list[Operand] = []
         self.reads: list[Symbol] = []  # Registers, the guard included.
         self.writes: list[Symbol] = []
-
-    @property
-    def opcode(self) -> str:
-        """Its name and qualifiers."""
-        return ".".join([self.name, *self.qualifiers])
 
 
 class Scope:
@@ -98,13 +102,15 @@ class Scope:
         self.outer = outer
         self.depth: int = outer.depth + 1 if outer else 0
         self.names: dict[str, Symbol] = {}
-        self._families: dict[str, tuple[Declared, Statement | None]] = {}
+        self.families: dict[str, tuple[Declared, Statement | None]] = {}
 
     def declare(self, declared: Declared, statement: Statement | None) -> Symbol:
         """The symbol of a family only stands for its declaration."""
         symbol = Symbol(declared.name, declared.space, self.depth, declared, statement)
+        if declared.is_family and declared.space != "reg":
+            raise UnreadableError(statement.start if statement else 0, "a family of variables")
         if declared.is_family:
-            self._families[declared.name] = declared, statement
+            self.families[declared.name] = declared, statement
         else:
             self.names[declared.name] = symbol
         return symbol
@@ -116,11 +122,13 @@ class Scope:
             if name in scope.names:
                 return scope.names[name]
             stem = name.rstrip("0123456789")
-            if stem in scope._families and 0 < len(name) - len(stem) < 20:
-                declared, statement = scope._families[stem]
-                if (number := int(name[len(stem) :])) < declared.count:
-                    member = declared._replace(name=f"{stem}{number}", count=1, is_family=False)
-                    return scope.names.get(member.name) or scope.declare(member, statement)
+            if stem in scope.families and 0 < len(name) - len(stem) < 20:
+                declared, statement = scope.families[stem]
+                if (number := int(name[len(stem) :])) < declared.length:
+                    member = Symbol(
+                        f"{stem}{number}", declared.space, scope.depth, declared, statement
+                    )
+                    return scope.names.setdefault(member.name, member)
             scope = scope.outer
         return None
 
@@ -193,13 +201,14 @@ class Body:
 
     def _read_directive(self, statement: Statement) -> None:
         kind = statement.opcode.split()[0]
-        if kind in (".branchtargets", ".callprototype") and self.items:
-            if isinstance(listing := self.items.pop(), Symbol):
-                listing.space, listing.statement = kind[1:], statement
-                if kind == ".branchtargets":
-                    names = (statement.target + statement.sources).split(",")
-                    self._jumps.append((statement, self._scope, names, listing.labels))
-                return
+        listing = self.items[-1] if self.items else None  # Their name is written as a label.
+        if kind in (".branchtargets", ".callprototype") and isinstance(listing, Symbol):
+            self.items.pop()
+            listing.space, listing.statement = kind[1:], statement
+            if kind == ".branchtargets":
+                names = (statement.target + statement.sources).split(",")
+                self._jumps.append((statement, self._scope, names, listing.labels))
+            return
         declared, _ = read_declaration(self._code, statement.start, statement.end)
         if not declared or any(each.lanes > 1 for each in declared if each.space == "reg"):
             raise UnreadableError(statement.start, f"the directive {statement.opcode}")
@@ -228,10 +237,11 @@ class Body:
             self._jumps.append((statement, self._scope, [text], labels))
             instruction.operands.append(labels)  # type: ignore[arg-type]
             return instruction
-        instruction.texts = texts = [
-            part for each in (_CALL_OPERAND if name == "call" else _OPERAND).findall(text)
-            if (part := each.strip())
-        ]  # fmt: skip
+        if name == "call" or "{" in text:
+            parts = (_CALL_OPERAND if name == "call" else _OPERAND).findall(text)
+        else:
+            parts = text.split(",")
+        instruction.texts = texts = list(filter(None, map(str.strip, parts)))
         has_result = bool(texts) and texts[0][0] != "["
         if name in _WITHOUT_RESULT and has_result:
             has_result = texts[0][0] == "(" if name == "call" else "red" in instruction.qualifiers

@@ -87,7 +87,7 @@ cdef int submit_transfer(
     cdef Work work = Work(
         details=details, steps=steps, launches_per_step=0, buffers=tuple_items(buffers),
         buffer_count=len(buffers), flags=flags, action=<PyObject*>call,
-        needs=NULL)
+        needs=NULL, fence_gate=NULL)
     if host is not None:
         work.needs = <PyObject*>host
     return submit((<Allocation>buffers[0]).tenant, stream, enqueue, &work)

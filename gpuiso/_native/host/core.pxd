@@ -18,19 +18,9 @@ cdef extern from "core/sync.h":
     bint gi_gate_enter(gi_gate* gate)
     void gi_gate_leave(gi_gate* gate)
     bint gi_gate_shut(gi_gate* gate)
+    void gi_gate_reopen(gi_gate* gate)
     bint gi_gate_is_shut(const gi_gate* gate)
     bint gi_gate_is_drained(const gi_gate* gate)
-
-
-cdef extern from "core/turnstile.h" nogil:
-    ctypedef struct gi_turnstile:
-        pass
-
-    bint gi_turnstile_enter(gi_turnstile* turnstile)
-    void gi_turnstile_leave(gi_turnstile* turnstile)
-    void gi_turnstile_shut(gi_turnstile* turnstile)
-    void gi_turnstile_open(gi_turnstile* turnstile)
-    bint gi_turnstile_is_drained(gi_turnstile* turnstile)
 
 
 cdef extern from "core/backoff.h" nogil:

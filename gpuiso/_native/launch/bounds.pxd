@@ -67,7 +67,8 @@ cdef inline int fill_bounds(Bounds bounds, void** params, Settings* settings) ex
             limit = 0
         else:
             limit = reach - rule.span
-            limit = min((limit // rule.stride if rule.stride else limit >> rule.shift) + 1, rule.most)
+            limit = limit // rule.stride if rule.stride else limit >> rule.shift
+            limit = min(limit + 1, rule.most)
         limits[i] = limit + (address_at(rule, params) & rule.added)
         rule += 1
     if any_denied:
@@ -84,6 +85,8 @@ cdef inline void note_address(Fence fence, char* value, size_t block_bytes) noex
         note_reach(value, block_bytes, 0, BARE if address else 0)
 
 
-cdef inline void note_reach(char* value, size_t block_bytes, uint64_t reach, uint32_t flags) noexcept:
+cdef inline void note_reach(
+    char* value, size_t block_bytes, uint64_t reach, uint32_t flags
+) noexcept:
     (<uint64_t*>(value + block_bytes))[0] = reach
     (<uint32_t*>(value + 2 * block_bytes))[0] = flags

@@ -118,7 +118,9 @@ cdef int add_bounds(Function function, fenced, places) except -1:
     from gpuiso._base.faults import Subject, Suspect  # Only fenced tenants pay for the import.
     cdef Signature signature = function.signature
     subjects = [Subject(i, describe_param(signature, i)) for i in range(signature.count)]
-    suspect = Suspect(function.tenant.context.who, signature.name, places, fenced.limits, subjects)
+    suspect = Suspect(
+        function.tenant.context.who, function.tenant.options.reserve, signature.name, places,
+        fenced.limits, subjects)
     function.bounds = new_bounds(
         function.tenant.fence, function.module, suspect, signature.params, fenced.shared_bytes)
     function.own_kinds = FENCED
@@ -205,8 +207,8 @@ cdef class Function:
             raise self.refusal(
                 f"shared_bytes={shape.shared_bytes}: it was fenced for {self.bounds.shared_bytes}")
         raise self.refusal(
-            f"grid={tuple(shape.grid)}: a fenced launch has at most {MOST_FENCED_BLOCKS} blocks, so "
-            "that it can be cancelled. Split the work, or give each thread a loop")
+            f"grid={tuple(shape.grid)}: a fenced launch has at most {MOST_FENCED_BLOCKS} blocks, "
+            "so that it can be cancelled. Split the work, or give each thread a loop")
 
     cdef int refuse_block(self, Shape* shape) except -1:
         block = tuple(shape.block)

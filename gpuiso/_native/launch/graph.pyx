@@ -5,10 +5,8 @@ from cpython.object cimport PyObject
 from cpython.pythread cimport (
     WAIT_LOCK, PyThread_acquire_lock, PyThread_free_lock, PyThread_release_lock, PyThread_type_lock)
 
-from ..device.context cimport BEING_CANCELLED
 from ..device.cuda cimport CUgraphExec, CUresult, CUstream, gi_api
-from ..host.core cimport (
-    gi_add, gi_gate_is_drained, gi_turnstile, gi_turnstile_enter, gi_turnstile_leave)
+from ..host.core cimport gi_add, gi_gate_is_drained
 from ..host.interpreter cimport gi_forbid_new, tuple_items
 from ..host.locks cimport new_mutex
 from ..streams.captures cimport Capture
@@ -25,18 +23,13 @@ cdef str REPLAYING = "cuGraphLaunch"
 cdef struct Replay:
     CUgraphExec executable
     PyThread_type_lock mutex  # The driver does not synchronise calls on one graph.
-    gi_turnstile* turnstile  # NULL unless the tenant is fenced
 
 
 cdef CUresult enqueue_replay(gi_api* api, CUstream stream, void* details) noexcept nogil:
     cdef Replay* replay = <Replay*>details
-    if replay.turnstile != NULL and not gi_turnstile_enter(replay.turnstile):
-        return <CUresult>BEING_CANCELLED
     PyThread_acquire_lock(replay.mutex, WAIT_LOCK)
     cdef CUresult status = api.cuGraphLaunch(replay.executable, stream)
     PyThread_release_lock(replay.mutex)
-    if replay.turnstile != NULL:
-        gi_turnstile_leave(replay.turnstile)
     return status
 
 
@@ -44,8 +37,6 @@ def new_graph(TenantState tenant not None):
     cdef Graph graph = Graph.__new__(Graph)
     tenant.context.check_open()
     graph.tenant, graph.replay.mutex = tenant, new_mutex()
-    if tenant.fence is not None:
-        graph.replay.turnstile = &tenant.fence.turnstile
     return graph
 
 
@@ -116,12 +107,13 @@ cdef class Graph:
         if self.executable is None:
             self.tenant.context.check_open()
             raise ValueError("this graph has nothing to replay: its capture has not ended well")
-        if self.tenant.fence is not None:
-            self.tenant.fence.await_cancel()
         cdef Work work = Work(
             details=&self.replay, steps=1, launches_per_step=self.capture.launches,
             buffers=tuple_items(self.buffers), buffer_count=len(self.buffers), flags=THROTTLED,
-            action=<PyObject*>REPLAYING, needs=NULL)
+            action=<PyObject*>REPLAYING, needs=NULL, fence_gate=NULL)
+        if self.tenant.fence is not None:
+            self.tenant.fence.await_cancel()
+            work.fence_gate = &self.tenant.fence.launches
         submit(self.tenant, state, enqueue_replay, &work)
 
     def __repr__(self):

@@ -12,10 +12,9 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 
 from ..buffers.loans cimport Arrays, need_no_loans, set_loans_apart
-from ..device.context cimport BEING_CANCELLED
 from ..device.cuda cimport (
     CUfunction, CUlaunchAttribute, CUlaunchConfig, CUresult, CUstream, gi_api)
-from ..host.core cimport gi_load, gi_turnstile, gi_turnstile_enter, gi_turnstile_leave, unlikely
+from ..host.core cimport gi_gate, gi_load, unlikely
 from ..host.interpreter cimport (
     PyVectorcall_NARGS, gi_enable_vectorcall, gi_forbid_new, tuple_items)
 from ..streams.events cimport Marker
@@ -54,7 +53,6 @@ cdef struct Launch:
     Shape* shape
     void** params
     int next_kinds, later_kinds  # only where the shape has kinds
-    gi_turnstile* turnstile  # only where it is fenced
 
 
 cdef inline CUresult enqueue_launch(gi_api* api, CUstream stream, void* details) noexcept nogil:
@@ -74,28 +72,16 @@ cdef CUresult enqueue_with_kinds(gi_api* api, CUstream stream, void* details) no
     return api.cuLaunchKernelEx(&config, launch.function, launch.params, NULL)
 
 
-cdef inline CUresult enqueue_fenced(gi_api* api, CUstream stream, void* details) noexcept nogil:
-    cdef Launch* launch = <Launch*>details
-    cdef CUresult status
-    if unlikely(not gi_turnstile_enter(launch.turnstile)):
-        return <CUresult>BEING_CANCELLED
-    if launch.shape.kinds == FENCED:
-        status = enqueue_launch(api, stream, details)
-    else:
-        status = enqueue_with_kinds(api, stream, details)
-    gi_turnstile_leave(launch.turnstile)
-    return status
-
-
 cdef inline int submit_as(
     Enqueue enqueue, Launch* launch, Function function, StreamState stream, bint hold_gil,
-    Packed* packed, Py_ssize_t times,
+    Packed* packed, Py_ssize_t times, gi_gate* fence_gate,
 ) except -1:
     cdef PyObject* tenant = <PyObject*>function.tenant
     cdef Work work = Work(
         details=launch, steps=times, launches_per_step=1, buffers=packed.buffers,
         buffer_count=packed.buffer_count, flags=THROTTLED | (HOLD_GIL if hold_gil else 0),
-        action=<PyObject*>function.launching, needs=<PyObject*>function.module)
+        action=<PyObject*>function.launching, needs=<PyObject*>function.module,
+        fence_gate=fence_gate)
     return submit(<TenantState>tenant, stream, enqueue, &work)
 
 
@@ -121,8 +107,9 @@ cdef int submit_fenced(
     if unlikely(shape.kinds != FENCED):
         return submit_with_kinds(function, shape, stream, hold_gil, packed, times)
     launch.function, launch.shape, launch.params = function.handle, shape, params
-    launch.turnstile = &(<Fence>fence).turnstile
-    return submit_as(enqueue_fenced, &launch, function, stream, hold_gil, &packed, times)
+    return submit_as(
+        enqueue_launch, &launch, function, stream, hold_gil, &packed, times,
+        &(<Fence>fence).launches)
 
 
 cdef int submit_with_kinds(
@@ -132,13 +119,10 @@ cdef int submit_with_kinds(
     """A stream reuses freed memory at once, trusting its own order, which an overlap would relax.
     So a buffer's first dependent launch on its own stream does not overlap.
     """
-    cdef Launch launch = Launch(
-        function.handle, shape, packed.params, shape.kinds, shape.kinds, NULL)
-    cdef Enqueue enqueue = enqueue_with_kinds
+    cdef Launch launch = Launch(function.handle, shape, packed.params, shape.kinds, shape.kinds)
+    cdef gi_gate* fence_gate = &function.bounds.fence.launches if shape.kinds & FENCED else NULL
     cdef bint settles = False
     cdef Py_ssize_t i
-    if shape.kinds & FENCED:
-        enqueue, launch.turnstile = enqueue_fenced, &function.bounds.fence.turnstile
     if shape.kinds & EMPTY:
         times = 0
     if shape.kinds & OVERLAPPING:
@@ -149,7 +133,7 @@ cdef int submit_with_kinds(
             launch.next_kinds = launch.later_kinds = shape.kinds & ~OVERLAPPING
     if settles:
         launch.next_kinds &= ~OVERLAPPING
-    submit_as(enqueue, &launch, function, stream, hold_gil, &packed, times)
+    submit_as(enqueue_with_kinds, &launch, function, stream, hold_gil, &packed, times, fence_gate)
     for i in range(packed.buffer_count if settles and times else 0):
         if is_unsettled(<Allocation>packed.buffers[i], stream):
             (<Allocation>packed.buffers[i]).root().settled = True
@@ -172,7 +156,7 @@ cdef inline int submit_launch(
                 function, shape, stream, hold_gil, packed[0], times)
         else:
             launch.function, launch.shape, launch.params = function.handle, shape, packed.params
-            submit_as(enqueue_launch, &launch, function, stream, hold_gil, packed, times)
+            submit_as(enqueue_launch, &launch, function, stream, hold_gil, packed, times, NULL)
         failed = False
     finally:
         if failed:

@@ -3,7 +3,7 @@ from libc.stdint cimport uint32_t, uint64_t
 
 from ..device.context cimport TenantContext
 from ..device.cuda cimport CUdeviceptr
-from ..host.core cimport gi_load, gi_turnstile, gi_word
+from ..host.core cimport gi_gate, gi_load, gi_word
 from ..host.locks cimport Lock
 from .events cimport Marker
 from .resources cimport Lease, Resources
@@ -28,7 +28,7 @@ cdef enum Step:
 cdef class Fence:
     cdef CUdeviceptr mailbox_on_device, cancel_word
     cdef uint64_t reserved_start, reserved_bytes
-    cdef gi_turnstile turnstile  # shut for the length of a cancel
+    cdef gi_gate launches  # held around the driver's call, and shut for the length of a cancel
     cdef gi_word cancels  # counts their beginnings and their ends, so it is odd during one
     cdef volatile Mailbox* mailbox
     cdef TenantContext context

@@ -10,8 +10,7 @@ from libc.math cimport INFINITY
 
 from ..device cimport cuda
 from ..device.cuda cimport CUresult
-from ..host.core cimport (
-    gi_add, gi_now, gi_turnstile_is_drained, gi_turnstile_open, gi_turnstile_shut)
+from ..host.core cimport gi_add, gi_gate_is_drained, gi_gate_reopen, gi_gate_shut, gi_now
 from ..host.threads cimport pause, refuse_reentry, this_thread
 from ..host.worker cimport defer
 from .resources cimport DEVICE_MEMORY, PINNED_PAGES
@@ -132,7 +131,7 @@ cdef class Fence:
         with cython.critical_section(self):
             if not gi_load(&self.cancels) & 1:
                 gi_add(&self.cancels, 1)
-                gi_turnstile_shut(&self.turnstile)
+                gi_gate_shut(&self.launches)
                 self.step = RAISE_THE_WORD
                 self.mailbox.report_to = self.cancel_word
                 atomic_thread_fence(memory_order_release)
@@ -191,7 +190,7 @@ cdef class Fence:
             return False
         try:
             self.raise_word()
-            if self.step == MARK_THE_WORK and gi_turnstile_is_drained(&self.turnstile):
+            if self.step == MARK_THE_WORK and gi_gate_is_drained(&self.launches):
                 streams = list(self.resources.streams.members)
                 for stream in streams:
                     if not stream.may_mark():
@@ -208,7 +207,7 @@ cdef class Fence:
                 with cython.critical_section(self):
                     self.step = NOTHING
                     gi_add(&self.cancels, 1)
-                    gi_turnstile_open(&self.turnstile)
+                    gi_gate_reopen(&self.launches)
             return self.step == NOTHING
         finally:
             self.lock.release()

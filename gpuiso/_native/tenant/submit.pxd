@@ -6,10 +6,11 @@ cimport cython
 from cpython.object cimport PyObject
 
 from ..device.context cimport (
-    ContextGuard, ContextRef, TenantContext, enter_context, enter_gate, leave_context)
+    BEING_CANCELLED, ContextGuard, ContextRef, TenantContext, enter_context, enter_gate,
+    leave_context)
 from ..device.cuda cimport CUDA_SUCCESS, CUresult, CUstream, gi_api
 from ..host.core cimport (
-    gi_add, gi_gate_enter, gi_gate_leave, gi_load, gi_slot_hold, gi_slot_release, unlikely)
+    gi_add, gi_gate, gi_gate_enter, gi_gate_leave, gi_load, gi_slot_hold, gi_slot_release, unlikely)
 from ..streams.stream_state cimport StreamState
 from .allocation cimport Allocation, refuse_allocation, retire
 from .state cimport TenantState
@@ -34,6 +35,7 @@ cdef struct Work:
     int flags
     PyObject* action  # a str, for the message if the driver refuses
     PyObject* needs  # what must outlive it, or NULL: a kernel's module, or a host array
+    gi_gate* fence_gate  # NULL unless it runs fenced kernels
 
 
 @cython.final
@@ -109,10 +111,19 @@ cdef inline CUresult enqueue_steps(
     ContextRef* context, CUstream stream, Enqueue enqueue, Work* work, Py_ssize_t* steps
 ) noexcept:
     """Leaves in `steps` how many of them the driver took."""
+    cdef gi_gate* gate = work.fence_gate
+    cdef CUresult status
+    if gate != NULL and unlikely(not gi_gate_enter(gate)):
+        steps[0] = 0
+        return <CUresult>BEING_CANCELLED
     if work.flags & HOLD_GIL:
-        return enqueue_in_context(context, stream, enqueue, work.details, steps)
-    with nogil:
-        return enqueue_in_context(context, stream, enqueue, work.details, steps)
+        status = enqueue_in_context(context, stream, enqueue, work.details, steps)
+    else:
+        with nogil:
+            status = enqueue_in_context(context, stream, enqueue, work.details, steps)
+    if gate != NULL:
+        gi_gate_leave(gate)
+    return status
 
 
 cdef inline int submit(

@@ -1,1 +1,1 @@
-"""Rewrites PTX so that a kernel's bugs hurt only its tenant. docs/architecture.md has the scheme."""
+"""Rewrites PTX so that a kernel's bugs hurt only its tenant. See docs/architecture.md."""

@@ -7,15 +7,23 @@ from typing import NamedTuple
 
 from gpuiso._ptx.scopes import Address, Instruction, Operand, Symbol, UnreadableError
 
-_HARMLESS = frozenset(
-    """abs activemask add addc and bfe bfi bfind bmsk brev clz cnot copysign cos cvt div dp2a dp4a
-    ex2 fma fns griddepcontrol isspacep lg2 lop3 mad mad24 madc max membar min mov mul mul24
-    nanosleep neg not or pmevent popc prmt rcp rem rsqrt sad selp set setp shf shl shr sin slct
-    sqrt sub subc szext tanh testp xor fence createpolicy getctarank cvta vabsdiff vadd vmad vmax
-    vmin vset vshl vshr vsub vabsdiff2 vadd2 vavrg2 vmax2 vmin2 vset2 vsub2 vabsdiff4 vadd4 vavrg4
-    vmax4 vmin4 vset4 vsub4 bra brx call ret exit trap brkpt shfl vote match redux elect bar
-    barrier mma movmatrix""".split()
-)
+ARITHMETIC = frozenset([
+    "abs", "activemask", "add", "addc", "and", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot",
+    "copysign", "cos", "cvt", "div", "dp2a", "dp4a", "ex2", "fma", "fns", "lg2", "lop3", "mad",
+    "mad24", "madc", "max", "min", "mov", "mul", "mul24", "neg", "not", "or", "popc", "prmt", "rcp",
+    "rem", "rsqrt", "sad", "selp", "set", "setp", "shf", "shl", "shr", "sin", "slct", "sqrt", "sub",
+    "subc", "szext", "tanh", "testp", "xor", "mma", "movmatrix", "vmad", "vshl", "vshr",
+    *(
+        f"v{name}{lanes}"
+        for name in ("absdiff", "add", "avrg", "max", "min", "set", "sub")
+        for lanes in ("", 2, 4)
+    ),
+])  # fmt: skip
+_HARMLESS = ARITHMETIC | {
+    "bar", "barrier", "bra", "brkpt", "brx", "call", "createpolicy", "cvta", "elect", "exit",
+    "fence", "getctarank", "griddepcontrol", "isspacep", "match", "membar", "nanosleep", "pmevent",
+    "redux", "ret", "shfl", "trap", "vote",
+}  # fmt: skip
 WHOLE_WARP = frozenset(["mma", "wmma", "movmatrix", "ldmatrix", "stmatrix"])
 HINTS = frozenset(["prefetch", "prefetchu", "applypriority", "discard"])  # These are left out.
 _WHY_NOT = {
@@ -70,7 +78,7 @@ def space_of(instruction: Instruction) -> str | None:
 def accesses_of(instruction: Instruction) -> list[Access]:
     """Raises for an instruction that the fence does not know."""
     name, qualifiers = instruction.name, instruction.qualifiers
-    if name in HINTS:
+    if name in HINTS or (name in ARITHMETIC and "[" not in instruction.statement.sources):
         return []
     if "shared::cluster" in qualifiers and name != "fence":
         raise refusal(instruction, _WHY_NOT["mapa"])

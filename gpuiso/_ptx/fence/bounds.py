@@ -46,6 +46,8 @@ class BoundsWriter:
     def __init__(self, writer: Writer, tracking: Tracking) -> None:
         self._writer, self._routine = writer, writer.routine
         self._tracking, self._needs = tracking, tracking.needs[writer.routine]
+        self.setting_bounds = {instruction for instruction, _ in self._needs.sources}
+        self._starts: dict[tuple[Symbol, int, bool], str] = {}
         self._of_roots: dict[Argument | Symbol, Bounds] = {}
         self._of_registers: dict[Symbol, Bounds] = {}
         with writer.in_prologue():
@@ -107,7 +109,7 @@ class BoundsWriter:
     def size_of(self, variable: Symbol) -> int | None:
         """None where the launch decides."""
         assert variable.declared
-        is_dynamic = variable.space == "shared" and variable.declared.count == 0
+        is_dynamic = variable.space == "shared" and variable.declared.length == 0
         return self._writer.program.dynamic_shared_bytes if is_dynamic else variable.declared.size
 
     def address_of(self, root: Argument | Symbol, bits: int, generic: bool) -> str:
@@ -116,9 +118,14 @@ class BoundsWriter:
         if isinstance(root, Argument):
             name = self._routine.body.params[root.param].name
             return writer.compute("ld.param.u64", 64, f"[{name}+{root.offset}]")
-        start = writer.compute(f"mov.u{bits}", bits, root.name)
-        space = self._routine.values.space_of_root(root)
-        return writer.compute(f"cvta.{space}.u64", 64, start) if generic else start
+        if (root, bits, generic) not in self._starts:
+            with writer.in_prologue():
+                start = writer.compute(f"mov.u{bits}", bits, root.name)
+                if generic:
+                    space = self._routine.values.space_of_root(root)
+                    start = writer.compute(f"cvta.{space}.u64", 64, start)
+            self._starts[root, bits, generic] = start
+        return self._starts[root, bits, generic]
 
     def first_byte(self, group: Group) -> tuple[str, int]:
         """Gives a register with its address, and that register's width."""
@@ -257,7 +264,7 @@ class BoundsWriter:
             )
             is_stable = not isinstance(source, Returned) and all(
                 not isinstance(each, Address)
-                and (each not in self._needs.registers or flow.sole_definition(each))  # type: ignore[arg-type]
+                and (each not in self._needs.registers or flow.sole_definition(each))
                 for each in origins
             )
             bounds = self._from(source, instruction, register)

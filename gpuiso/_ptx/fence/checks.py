@@ -13,6 +13,7 @@ from gpuiso._ptx.fence.writer import Test, Writer, clearing, guard_of, negated
 from gpuiso._ptx.scopes import Instruction, Symbol
 
 _ALL_LANES_COUNT_UP_TO = 75  # The newest target whose ldmatrix needs an address from every lane.
+_LONG_RUN = 4
 _WIDEST = 16  # Of the accesses that ptxas merges narrower ones into.
 
 
@@ -70,6 +71,9 @@ class Checks:
             writer.emit(f"vote.sync.all.pred {agreed}, {passed}, -1", own_guard)
             writer.stop(f"!{agreed}")
             passed, writer.stops_blameless = None, True
+        elif passed and not guard and access.writes and _is_long_run(group):
+            writer.stop(f"!{passed}")
+            return Verdict()
         return verdict._replace(passed=passed)
 
     def _where_it_counts(self, access: Access, guard: str | None) -> tuple[str | None, bool]:
@@ -155,8 +159,8 @@ class Checks:
         used = 64 if generic or space == "global" else 32
         if not is_inside:
             start = self._bounds.address_of(root, bits, generic)
-            if distance := self.indexes.distance(base) if base.bits == 32 else None:
-                distance = writer.add(distance, group.offset, bits)
+            if distance := self.indexes.distance(base) if base.bits and used == 32 else None:
+                distance = writer.add(distance, group.offset, used)
             else:
                 distance = writer.compute(f"sub.s{bits}", bits, address, start)
                 distance = writer.compute("cvt.u32.u64", 32, distance) if used < bits else distance
@@ -174,7 +178,7 @@ class Checks:
         return Verdict(passed, writer.compute(f"add.s{bits}", bits, start, clamped))
 
     def _clamp(self, group: Group, value: Value | None, distance: str, size: int, bits: int) -> str:
-        """A load that is clamped needs no guard, and no zeros. `value` is given if it is aligned."""
+        """A clamped load needs no guard, and no zeros. `value` is given if it is aligned."""
         compute, alignment = self._writer.compute, group.access.alignment
         clamped = compute(f"min.u{bits}", bits, distance, size - group.span & -alignment)
         if value is None:
@@ -192,3 +196,8 @@ class Checks:
         given = compute("mov.u32", 32, "%dynamic_smem_size")
         room = compute("max.s32", 32, compute("sub.s32", 32, given, min(span - 1, 1 << 30)), 0)
         return room if bits == 32 else compute("cvt.u64.u32", 64, room)
+
+
+def _is_long_run(group: Group) -> bool:
+    """ptxas would branch around so many guarded stores, and that costs more than leaving."""
+    return group.count >= _LONG_RUN and group.access.space == "shared"

@@ -56,7 +56,7 @@ def fill_table(
         if param.kind != "float" and routine.alignment_of(symbol) >= 8
         for offset in range(0, param.size - 7, 8)
     ]
-    listed = [tracker.of_root(each) for each in (*arguments, *variables)]
+    listed = [*map(tracker.of_root, arguments), *map(tracker.of_root, variables)]
     if syncs_grid:
         low, high = (compute("mov.u32", 32, f"%envreg{number}") for number in (2, 1))
         workspace = compute("mov.b64", 64, f"{{{low}, {high}}}")

@@ -157,7 +157,7 @@ def _in_order(entry: Block) -> list[Block]:
 
 
 def _number_dominators(blocks: list[Block]) -> None:
-    """One pass is enough unless a loop has two entries. Then no block is said to dominate another."""
+    """One pass is enough unless a loop has two entries. Then none is said to dominate."""
     parents, budget = [0] * len(blocks), 64 * len(blocks)
     for block in blocks[1:]:
         ranks = sorted({each.rank for each in block.predecessors if each.rank < block.rank})

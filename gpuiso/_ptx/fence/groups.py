@@ -27,12 +27,13 @@ class Group:
     """Accesses at fixed distances from each other, which run together."""
 
     def __init__(self, access: Access, block: Block) -> None:
-        self.access, self.block = access, block
+        self.access, self.block, self.count = access, block, 0
         self.offset = self._last = access.address.offset
         self.verdict: Verdict | None = None
 
     def add(self, offset: int) -> None:
         """Widens it."""
+        self.count += 1
         self.offset, self._last = min(self.offset, offset), max(self._last, offset)
 
     @property

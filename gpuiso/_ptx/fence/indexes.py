@@ -13,7 +13,14 @@ from gpuiso._ptx.fence.writer import Writer
 from gpuiso._ptx.scopes import Instruction, Operand, Symbol
 
 _SMALL = 1 << 30
-_ADDENDS = {"mov.u32": (1,), "mov.b32": (1,), "add.s32": (1, 2), "mad.lo.s32": (3,)}
+# Where the address stands among the operands of an instruction that adds to it.
+_ADDENDS = {
+    **dict.fromkeys(
+        ["mov.u32", "mov.b32", "mov.u64", "mov.b64", "cvt.u32.u64", "cvt.u64.u32"], (1,)
+    ),
+    **dict.fromkeys(["add.s32", "add.s64", "add.u64"], (1, 2)),
+    **dict.fromkeys(["mad.lo.s32", "mad.wide.s32", "mad.wide.u32"], (3,)),
+}
 
 
 class Linear(NamedTuple):
@@ -95,11 +102,11 @@ class Indexes:
         return writer.add(writer.compute("cvt.u64.u32", 64, index), steps, 64), 64, limit
 
     def distance(self, address: Symbol) -> str | None:
-        """From its variable's start, summed beside the address itself. Both have 32 bits."""
+        """The low half of its distance from its variable, summed beside the address itself."""
         chain: list[tuple[Symbol, Instruction, int]] = []
         while address not in self._distances:
             instruction = self._routine.flow.sole_definition(address)
-            position = instruction and self._rooted_source(instruction)
+            position = self._rooted_source(instruction) if instruction else None
             if instruction is None or position is None:
                 return None
             chain.append((address, instruction, position))
@@ -110,23 +117,33 @@ class Indexes:
                 self._distances[source] = "0"
         distance = self._distances[address]
         for register, instruction, position in reversed(chain):
-            texts = [*instruction.texts[1:position], distance, *instruction.texts[position + 1 :]]
             with self._writer.collecting_in([]):
-                distance = self._writer.compute(instruction.opcode, 32, *texts)
+                distance = self._add_rest(distance, instruction, position)
                 self._writer.place(instruction.statement.start)
             self._distances[register] = distance
         return distance
 
+    def _add_rest(self, distance: str, instruction: Instruction, position: int) -> str:
+        compute, rest = self._writer.compute, []
+        for other, operand in enumerate(instruction.operands):
+            if other not in (0, position):
+                is_wide = isinstance(operand, Symbol) and operand.bits == 64
+                low = operand % (1 << 32) if isinstance(operand, int) else operand
+                rest.append(compute("cvt.u32.u64", 32, operand) if is_wide else low)
+        if not rest:
+            return distance
+        return compute("add.s32" if len(rest) == 1 else "mad.lo.s32", 32, *rest, distance)
+
     def _rooted_source(self, instruction: Instruction) -> int | None:
         """The operand that the others are added to."""
-        target, positions = instruction.operands[0], _ADDENDS.get(instruction.opcode, ())
-        if not isinstance(target, Symbol) or target.bits != 32:
+        values, (target, *sources) = self._routine.values, instruction.operands
+        if not (isinstance(target, Symbol) and all(isinstance(e, Symbol | int) for e in sources)):
             return None
-        root = self._routine.values.of(target, 32).root
-        for position, operand in enumerate(instruction.operands):
-            if position in positions and isinstance(operand, Symbol):
-                if self._routine.values.of(operand, 32).root is root:
-                    return position
+        root = values.of(target, target.bits).root
+        for position in _ADDENDS.get(instruction.opcode, ()):
+            operand = sources[position - 1] if position <= len(sources) else None
+            if isinstance(operand, Symbol) and values.of(operand, operand.bits or 64).root is root:
+                return position
         return None
 
     def _copy(self, widening: Instruction) -> str:

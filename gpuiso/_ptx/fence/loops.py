@@ -29,11 +29,13 @@ def polled_headers(routine: Routine) -> set[Block]:
     blocks = routine.flow.blocks
     ends = {each: max(latch.rank for latch in each.latches) for each in blocks if each.latches}
     sizes = [0, *accumulate(len(block.instructions) for block in blocks)]
+    # For each block, the last of the loops that it is in; or less than its own rank.
+    spans = list(accumulate((ends.get(block, -1) for block in blocks), max))
     headers, polled = list(ends), set()
     outer_end = -1 if routine.function.is_kernel else len(blocks)
     for header, following in zip(headers, [*headers[1:], None], strict=False):
         is_innermost = following is None or following.rank > ends[header]
-        trips = _most_trips(routine, header) if is_innermost else None
+        trips = _most_trips(routine, header, spans) if is_innermost else None
         most = _SHORT_IF_NESTED if header.rank <= outer_end else _SHORT
         if trips is None or trips * (sizes[ends[header] + 1] - sizes[header.rank]) > most:
             polled.add(header)
@@ -41,7 +43,7 @@ def polled_headers(routine: Routine) -> set[Block]:
     return polled
 
 
-def _most_trips(routine: Routine, header: Block) -> int | None:
+def _most_trips(routine: Routine, header: Block, spans: list[int]) -> int | None:
     latch, *others = header.latches
     last = [latch]
     if len(latch.successors) == len(latch.predecessors) == 1:
@@ -65,7 +67,7 @@ def _most_trips(routine: Routine, header: Block) -> int | None:
     if not (tested and step and step.name and step.counter is tested.counter):
         return None
     assert isinstance(step.counter, Symbol)
-    start = _start_of(routine, step.counter, header, set(instructions))
+    start = _start_of(routine, step.counter, header, set(instructions), spans)
     amount = routine.values.of(step.amount, 32)
     if start is None or amount.root or (tested.name and tested != step):
         return None
@@ -95,18 +97,33 @@ def _follow(
 
 
 def _start_of(
-    routine: Routine, counter: Symbol, header: Block, last: set[Instruction]
+    routine: Routine, counter: Symbol, header: Block, last: set[Instruction], spans: list[int]
 ) -> Range | None:
     """Its values on entering the loop, if nothing in the loop sets it but the last block."""
     start = None
     for instruction in routine.flow.definitions[counter]:
         if instruction not in last:
-            value = routine.values.result(instruction, counter)
-            if value.root or routine.flow.block_of[instruction].rank >= header.rank:
+            rank = routine.flow.block_of[instruction].rank
+            source = _copied_once(routine, instruction) if spans[rank] < rank else None
+            value = routine.values.result(*source or (instruction, counter))
+            if value.root or rank >= header.rank:
                 return None
             start = either(start or value.range, value.range)
     is_given = counter in routine.flow.unset or counter.depth == 1 or counter.bits != 32
     return None if is_given else start
+
+
+def _copied_once(routine: Routine, copy: Instruction) -> tuple[Instruction, Symbol] | None:
+    """For a mov outside any loop: the one earlier setting of a register that is set again later."""
+    source, flow = copy.operands[-1], routine.flow
+    if copy.name != "mov" or not isinstance(source, Symbol) or source.bits != 32:
+        return None
+    first, *later = flow.definitions.get(source) or [copy]
+    rank = flow.block_of[copy].rank
+    is_only = flow.block_of[first].rank < rank and all(
+        flow.block_of[e].rank > rank for e in later[:1]
+    )
+    return (first, source) if is_only and source not in flow.unset and source.depth > 1 else None
 
 
 def _trips(name: str, start: Range, amount: Range, comparison: str, bound: Range) -> int | None:

@@ -43,7 +43,7 @@ class Call:
         self.caller, self.instruction = caller, block[-1]
         operands = self.instruction.operands
         self.position = int(bool(operands) and isinstance(operands[0], list))  # Of the target.
-        target, *rest = operands[self.position :] or [None]
+        target, *rest = operands[self.position :] or [0]
         if not isinstance(target, Symbol) or (target.space != "function" and target.bits != 64):
             raise refusal(self.instruction, "its target is no function")
         self.target = target
@@ -171,7 +171,8 @@ class Program:
         self.copies_asynchronously = "cp.async" in module.code and self.target >= 80
         self.uses_reserved_shared = "%reserved_smem_offset_1" in module.code
         self._has_users_variables = any(
-            each.space == "global" and not _COMPILERS_OWN.match(each.name) for each in self.variables
+            each.space == "global" and not _COMPILERS_OWN.match(each.name)
+            for each in self.variables
         )
         self.formats: set[Symbol] = set()  # The strings that printf trusts, which are read-only.
         self._defined = {each.name: each for each in module.functions if each.is_defined}
@@ -312,7 +313,9 @@ class Program:
 
 
 def _size(operand: Operand) -> int:
-    return operand.declared.size if isinstance(operand, Symbol) and operand.declared else -1
+    if not (isinstance(operand, Symbol) and operand.declared):
+        return -1
+    return operand.bits // 8 or operand.declared.size
 
 
 def _sizes_in_header(function: Function) -> list[list[int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -31,11 +32,13 @@ def within(low: int, high: int, bits: int, width: int) -> Range:
     return Range(low, high, bits)
 
 
+@lru_cache(maxsize=1024)
 def anything(width: int, bits: int = -1) -> Range:
     """Any value that has no other bits."""
     return within(-1 << width, 0, bits, width)
 
 
+@lru_cache(maxsize=1024)
 def constant(value: int, width: int) -> Range:
     """Wraps as the device would."""
     bits = value & (1 << width) - 1

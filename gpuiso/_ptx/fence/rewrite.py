@@ -48,10 +48,9 @@ def fence(text: str, entries: dict[str, Entry], terms: Terms) -> tuple[str, Fenc
     }
     for routine, rewritten in done.items():
         if routine.function.is_kernel:
-            found = None if rewritten.syncs_grid else rewritten.untraced
-            untraced = found and _described(
-                module, UnreadableError(found.statement.start, found.opcode)
-            )
+            untraced = None
+            if (found := rewritten.untraced) and not rewritten.syncs_grid:
+                untraced = _described(module, UnreadableError(found.statement.start, found.opcode))
             kernels[routine.function.name] = FencedKernel(
                 tuple(rewritten.writer.limits), untraced, None, terms.dynamic_shared_bytes or 0
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpuiso._ptx.fence import context, library, traps
-from gpuiso._ptx.fence.allowlist import HINTS, WHOLE_WARP
+from gpuiso._ptx.fence.allowlist import ARITHMETIC, HINTS, WHOLE_WARP
 from gpuiso._ptx.fence.bounds import BoundsWriter
 from gpuiso._ptx.fence.checks import Checks
 from gpuiso._ptx.fence.flow import Block
@@ -27,7 +27,8 @@ class Rewritten:
         callees = [done[each] for each in called]
         self._bounds = BoundsWriter(writer, tracking)
         self._checks = Checks(writer, self._bounds)
-        self._polls: Polls = Polls(writer, any(each._polls.any_polls for each in callees))
+        self._polls = Polls(writer, any(each.polls for each in callees))
+        self.polls: bool = self._polls.any_polls
         self._starts_call = {call.first: call for call in routine.calls.values()}
         self._prototypes: set[Symbol] = set()
         self._faulting: list[Block] = []
@@ -73,8 +74,11 @@ class Rewritten:
         for instruction in block.instructions:
             if instruction.name in WHOLE_WARP and not is_whole:
                 traps.require_whole_warp(writer, instruction)
+                writer.place(instruction.statement.start)
                 is_whole = not instruction.guard
-            self._write(instruction)
+            self._checks.indexes.note(instruction)
+            if instruction.name not in ARITHMETIC or instruction in self._bounds.setting_bounds:
+                self._write(instruction)
         if block.instructions:
             writer.end_chains()
             writer.place(block.instructions[-1].statement.end)
@@ -83,7 +87,6 @@ class Rewritten:
 
     def _write(self, instruction: Instruction) -> None:
         writer, name, statement = self.writer, instruction.name, instruction.statement
-        self._checks.indexes.note(instruction)
         if name in _LEAVING:
             writer.end_chains()
         if call := self._starts_call.get(instruction):
@@ -187,9 +190,9 @@ class Rewritten:
                 writer.emit("ret", guard_of(last))
             elif last.name == "exit" and not (is_clean or writer.is_kernel):
                 writer.stop(guard_of(last))
-            elif last.name in ("ret", "exit") and not is_clean:
-                writer.emit(f"bra {ending}", guard_of(last))
-            elif last.name == "ret" and not writer.is_kernel:
+            elif (last.name in ("ret", "exit") and not is_clean) or (
+                last.name == "ret" and not writer.is_kernel
+            ):
                 writer.emit(f"bra {ending}", guard_of(last))
             else:
                 continue

@@ -1,4 +1,4 @@
-"""Writes the most general check: against bounds in registers, with a span that may be in one too."""
+"""Writes the most general check: against bounds in registers, of a span that may vary."""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum, IntEnum
+from functools import lru_cache
 from heapq import heappop, heappush
 from typing import NamedTuple, TypeAlias
 
@@ -25,7 +26,8 @@ _CARRY_ROOTS |= {"min", "max"}
 _COMPUTED = _BINARY | _CARRY_ROOTS | {"mul", "neg", "bfe"}
 _DEPENDENT = _COMPUTED | {"ld", "ldu"}
 _FAR = 1 << 24  # No address in a 32-bit space wraps this near to its root.
-_PATIENCE = 3  # How often a value may grow before its bounds are given up.
+# How often a value may grow before its bounds are given up.
+_PATIENCE, _PATIENCE_WITH_COUNTERS = 12, 4
 
 
 class Argument(NamedTuple):
@@ -65,6 +67,13 @@ class Value(NamedTuple):
     def is_constant(self) -> bool:
         """Whether it is one known integer."""
         return self.root is None and self.range.low == self.range.high
+
+
+@lru_cache(maxsize=1024)
+def _integer_types(opcode: str) -> tuple[list[str], set[str]]:
+    """Gives its other qualifiers too."""
+    qualifiers = opcode.split(".")[1:]
+    return [each for each in qualifiers if each in _WIDTHS], set(qualifiers) - _WIDTHS.keys()
 
 
 def _integer(known: Range) -> Value:
@@ -173,8 +182,11 @@ class Values:
                     if (new := _join(old, new, register.bits)) == old:
                         continue
                     changes[register] += 1
-                    if changes[register] > _PATIENCE:
-                        bits = -new.range.alignment if changes[register] < 4 * _PATIENCE else -1
+                    is_counter = instruction.name != "selp" and not self._flow.sole_definition(
+                        register
+                    )
+                    if changes[register] > (_PATIENCE_WITH_COUNTERS if is_counter else _PATIENCE):
+                        bits = -new.range.alignment if changes[register] < 2 * _PATIENCE else -1
                         new = new._replace(range=anything(register.bits, bits))
                 self._known[register] = new
                 for user in users[register]:
@@ -187,10 +199,9 @@ class Values:
         name, width = instruction.name, register.bits
         if name in ("ld", "ldu", "atom"):
             return self._loaded(instruction, register)
-        types = [each for each in instruction.qualifiers if each in _WIDTHS]
+        types, others = _integer_types(instruction.opcode)
         if name not in _COMPUTED or not types or instruction.operands[0] is not register:
             return _integer(anything(width))
-        others = set(instruction.qualifiers).difference(types)
         size, signed = _WIDTHS[types[-1]], types[-1][0] == "s"
         if name == "cvt" and len(types) == 2 and not others and len(instruction.operands) == 2:
             return self._converted(self.of(instruction.operands[1], size), types, width)
@@ -204,6 +215,7 @@ class Values:
         if name == "mov":
             return a
         if name == "selp":
+            a, b = (self._when_chosen(instruction, side, sources[side]) for side in (0, 1))
             return _join(a, b, width)
         if name in ("mul", "mad"):
             factors = [ranges.convert(_number(each, size), size, signed, width) for each in (a, b)]
@@ -225,6 +237,29 @@ class Values:
         if name in _CARRY_ROOTS and (a.root or b.root) and known.low < 0:
             return _realigned(a, b, width)
         return _integer(known)
+
+    def _when_chosen(self, selection: Instruction, side: int, value: Value) -> Value:
+        """In `i > 1 ? 0 : i << 11`, as a pipeline's stage is counted, the shift is of at most 1."""
+        define = self._flow.sole_definition
+        arm, predicate = selection.operands[1 + side], selection.operands[-1]
+        test = define(predicate) if isinstance(predicate, Symbol) else None
+        wanted = ("setp.lt.s32", "setp.gt.s32")[side]
+        if not (test and test.opcode == wanted and isinstance(arm, Symbol) and arm.bits == 32):
+            return value
+        result, tested, bound = (*test.operands, None, None)[:3]
+        if result is not predicate or not isinstance(tested, Symbol) or not isinstance(bound, int):
+            return value
+        known, shift = self.of(tested, 32), define(arm)
+        if known.root or not define(tested):
+            return value
+        high = min(known.range.high, constant(bound, 32).low - 1 + side)
+        narrowed = ranges.within(known.range.low, max(high, known.range.low), known.range.bits, 32)
+        if arm is tested:
+            return _integer(narrowed)
+        if shift and shift.opcode == "shl.b32" and shift.operands[1:2] == [tested]:
+            count = _number(self.of(shift.operands[-1], 32), 32)
+            return _integer(ranges.combine("shl", narrowed, count, False, 32))
+        return value
 
     def _loaded(self, instruction: Instruction, register: Symbol) -> Value:
         kind, width = instruction.qualifiers[-1], register.bits

@@ -248,7 +248,7 @@ class Writer:
 
 def guard_of(instruction: Instruction) -> str | None:
     """As it would be written after the @."""
-    return instruction.guard and "!" * instruction.negated + instruction.guard.name
+    return "!" * instruction.negated + instruction.guard.name if instruction.guard else None
 
 
 def negated(guard: str) -> str:
