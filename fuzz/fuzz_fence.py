@@ -8,6 +8,7 @@ import atheris
 from harness import KERNELS, fuzz
 
 with atheris.instrument_imports(include=["gpuiso"]):
+    from gpuiso._base.fencing import Terms
     from gpuiso._images.image import read_image
     from gpuiso._ptx.fence.rewrite import fence
     from gpuiso._ptx.parser import Edits, Module
@@ -69,7 +70,7 @@ def fenced(data):
     text = image.data[:-1].decode()
     check_lossless(text)
     try:
-        rewritten, plan = fence(text, image.entries)
+        rewritten, plan = fence(text, image.entries, Terms(len(text) % 2 == 0))
     except UnsupportedError as error:
         assert "line" in str(error), error
     else:

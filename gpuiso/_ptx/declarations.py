@@ -46,7 +46,7 @@ def read_declaration(code: str, start: int, end: int) -> tuple[list[Declared], i
     # After .ptr, an alignment is that of the memory pointed to.
     own = code[start : found.start("variables")].partition(".ptr")[0]
     stated = re.findall(r"\.align\s+(\w+)", own)
-    alignment = integer_or_zero(stated[0]) if stated else bits * lanes // 8
+    alignment = min(map(integer_or_zero, stated), default=bits * lanes // 8)
     declared: list[Declared] = []
     for variable in _outline(found["variables"]).split(","):
         declarator, equals, items = variable.partition("=")

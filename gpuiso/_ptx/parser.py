@@ -93,7 +93,7 @@ class Module:
         start = 0
         for function in self.functions:
             yield from _statements(self.code, start, function.start)
-            start = function.end + 1
+            start = function.end + self.code.startswith(("}", ";"), function.end)
         yield from _statements(self.code, start, len(self.code))
 
     def line_at(self, position: int) -> int:

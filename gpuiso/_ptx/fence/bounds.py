@@ -135,7 +135,7 @@ class BoundsWriter:
         if base.bits:
             return writer.add(base.name, group.offset, base.bits), base.bits
         generic = group.access.space is None
-        bits = 64 if generic or base.space == "global" else 32
+        bits = 64 if generic or base.space in ("global", "const") else 32
         return writer.add(self.address_of(base, bits, generic), group.offset, bits), bits
 
     def possible_tags(self, operand: Operand | None) -> int:

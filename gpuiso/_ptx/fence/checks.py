@@ -156,7 +156,7 @@ class Checks:
             return Verdict(is_hopeless=True)
         (address, bits), passed = self._bounds.first_byte(group), guard
         # The other spaces heed only the low half of an address.
-        used = 64 if generic or space == "global" else 32
+        used = bits if generic or space in ("global", "const") else 32
         if not is_inside:
             start = self._bounds.address_of(root, bits, generic)
             if distance := self.indexes.distance(base) if base.bits and used == 32 else None:

@@ -82,11 +82,12 @@ class Flow:
         settings: list[set[Symbol]] = []
         bits: dict[Symbol, int] = {}  # Only of registers that outlive a block, which are few.
         for block in self.blocks:
-            early, is_set = [], set(self._given)
+            early, is_set = [], set[Symbol]()
             for instruction in block.instructions:
                 early += [each for each in instruction.reads if each not in is_set]
                 if instruction.guard is None:
                     is_set.update(instruction.writes)
+            early = [each for each in early if each not in self._given] if self._given else early
             for register in early:
                 bits.setdefault(register, len(bits))
             early_reads.append(early)

@@ -160,6 +160,7 @@ $field:
     @%test mov.u32 %number, 0;
     sub.u32 %digit, %letter, {ord("0")};
     setp.lt.u32 %test, %digit, 10;
+    @%test min.u32 %number, %number, 100000000;
     @%test mad.lo.u32 %number, %number, 10, %digit;
     setp.ne.u32 %test, %letter, {ord("*")};
     @%test bra $field;

@@ -10,7 +10,7 @@ from gpuiso._ptx.fence.flow import ENDINGS, Block
 from gpuiso._ptx.fence.writer import CODE, STOP, Writer
 
 # A thread reads its mailbox about once in this many instructions, since that crosses the bus.
-_INSTRUCTIONS_BETWEEN_POLLS = 1 << 16
+INSTRUCTIONS_BETWEEN_POLLS = 1 << 16
 _LIGHTEST_LOOP, _HEAVIEST_LOOP, _SLEEPING_LOOP = 8, 1024, 256
 _SCRAMBLER = 0x9E3779B1
 
@@ -79,7 +79,7 @@ class Polls:
         writer.stop(must_stop)
         weight = sum(len(each.instructions) for each in {header, header.latches[0]})
         weight = min(max(weight, self._lightest), _HEAVIEST_LOOP)
-        step = weight * (1 << 32) // _INSTRUCTIONS_BETWEEN_POLLS
+        step = weight * (1 << 32) // INSTRUCTIONS_BETWEEN_POLLS
         if self._may_carry:  # ptxas makes one instruction of these three.
             writer.emit(f"add.cc.u32 {self._fuel}, {self._fuel}, {step}")
             is_due = compute("setp.ne.u32", 1, compute("addc.u32", 32, 0, 0), 0)
@@ -96,6 +96,14 @@ class Polls:
         assert header.label and header.label.statement
         first = header.instructions[:1]  # A pragma must stay ahead of it.
         writer.place(first[0].statement.start if first else header.label.statement.end)
+
+    def poll_at_once(self) -> None:
+        """At a function's start."""
+        writer = self._writer
+        with writer.in_prologue():
+            word = f"[{writer.setting(fencing.MAILBOX)}+{fencing.CANCELLING}]"
+            writer.emit(f"ld.volatile.global.u32 {CODE}, {word}")
+            writer.stop_if_faulted()
 
     def before_return(self) -> None:
         """A function's last trip may have read what no later one has tested."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -181,7 +180,7 @@ class Program:
         for function in module.functions:
             self._scope.names[function.name] = Symbol(function.name, "function", 0)
         self._read: dict[Function, Routine | UnreadableError] = {}
-        self._address_taken: list[Function] | None = None
+        self._address_taken: dict[object, list[Function]] | None = None  # By their sizes.
         self.printf: Routine | None = None
         self.refusals: dict[Function, UnreadableError] = {}
         self.routines: list[Routine] = []  # Each after those that it calls.
@@ -307,9 +306,12 @@ class Program:
             stored = " ".join(each.declared.initializer for each in self.variables if each.declared)
             names = dict.fromkeys([*moved, *re.findall(NAME, stored)])
             taken = [self._defined[name] for name in names if name in self._defined]
-            self._address_taken = [each for each in taken if not each.is_kernel]
-        wanted = [list(map(_size, each)) for each in (call.results, call.arguments)]
-        return [each for each in self._address_taken if _sizes_in_header(each) == wanted]
+            self._address_taken = {}
+            for function in taken:
+                if not function.is_kernel:
+                    self._address_taken.setdefault(_sizes_in_header(function), []).append(function)
+        wanted = tuple(tuple(map(_size, each)) for each in (call.results, call.arguments))
+        return self._address_taken.get(wanted, [])
 
 
 def _size(operand: Operand) -> int:
@@ -318,12 +320,10 @@ def _size(operand: Operand) -> int:
     return operand.bits // 8 or operand.declared.size
 
 
-def _sizes_in_header(function: Function) -> list[list[int]]:
-    return [
-        [
-            math.prod(each.size for each in read_declaration(part, 0, len(part))[0])
-            for part in (function.header[group] or "").split(",")
-            if part.strip()
-        ]
-        for group in ("results", "params")
-    ]
+def _sizes_in_header(function: Function) -> object:
+    lists = (function.header[group] or "" for group in ("results", "params"))
+    return tuple(tuple(map(_declared_size, filter(str.strip, text.split(",")))) for text in lists)
+
+
+def _declared_size(text: str) -> int:
+    return sum(each.size for each in read_declaration(text, 0, len(text))[0])

@@ -17,6 +17,7 @@ from gpuiso._ptx.scopes import Symbol, UnreadableError
 from gpuiso.errors import UnsupportedError
 
 _CONTEXT = f".param .b64 {library.CONTEXT_PARAM}"
+_MOST_STACK_BYTES = 448 << 10  # A thread has 512 KiB, for its calls and the fence too.
 _LARGE_PARAMS_SINCE, _SMALL_PARAM_BYTES = (8, 1), 4096
 
 
@@ -62,6 +63,9 @@ def _hidden_bytes(rewritten: Rewritten) -> int:
 
 
 def _check_size(program: Program, routine: Routine, rewritten: Rewritten) -> None:
+    if rewritten.stack_bytes > _MOST_STACK_BYTES:
+        reason = f"local arrays of {rewritten.stack_bytes} bytes, which could overflow the stack"
+        raise UnreadableError(routine.function.start, reason)
     most = (
         MAX_PARAM_BYTES
         if program.version >= _LARGE_PARAMS_SINCE and program.target >= 70

@@ -8,7 +8,7 @@ from gpuiso._ptx.fence.bounds import BoundsWriter
 from gpuiso._ptx.fence.checks import Checks
 from gpuiso._ptx.fence.flow import Block
 from gpuiso._ptx.fence.library import BOUNDS_BYTES, PREFIX, SLOTS
-from gpuiso._ptx.fence.polls import Polls
+from gpuiso._ptx.fence.polls import INSTRUCTIONS_BETWEEN_POLLS, Polls
 from gpuiso._ptx.fence.program import Call, Routine
 from gpuiso._ptx.fence.tracking import Tracking
 from gpuiso._ptx.fence.writer import CODE, Writer, clearing, guard_of
@@ -27,7 +27,18 @@ class Rewritten:
         callees = [done[each] for each in called]
         self._bounds = BoundsWriter(writer, tracking)
         self._checks = Checks(writer, self._bounds)
-        self._polls = Polls(writer, any(each.polls for each in callees))
+        # Calls that fan out can take for ever without any loop.
+        self.unpolled: int = len(routine.flow.block_of) + sum(
+            max((done[each].unpolled for each in call.callees), default=0)
+            for call in routine.calls.values()
+        )
+        polls_at_once = (
+            bool(callees) and not writer.is_kernel and self.unpolled > INSTRUCTIONS_BETWEEN_POLLS
+        )
+        self.unpolled *= not polls_at_once
+        self._polls = Polls(writer, polls_at_once or any(each.polls for each in callees))
+        if polls_at_once:
+            self._polls.poll_at_once()
         self.polls: bool = self._polls.any_polls
         self._starts_call = {call.first: call for call in routine.calls.values()}
         self._prototypes: set[Symbol] = set()
@@ -53,6 +64,11 @@ class Rewritten:
             if each.space == "shared" and (each.depth == 0 or each in writer.program.hoisted)
         }
         self.frame = context.frame_of(writer)
+        self.stack_bytes: int = max((each.stack_bytes for each in callees), default=0) + sum(
+            each.declared.size
+            for each in routine.body.variables
+            if each.declared and each.space == "local"
+        )
         for each in callees:
             self.uses_table |= each.uses_table
             self.syncs_grid |= each.syncs_grid

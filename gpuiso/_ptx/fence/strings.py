@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
+from gpuiso._ptx.declarations import Declared
 from gpuiso._ptx.fence.values import Value
 from gpuiso._ptx.scopes import Symbol
 
@@ -18,6 +20,11 @@ def text_at(value: Value) -> str | None:
     declared = variable.declared if isinstance(variable, Symbol) else None
     if declared is None or declared.bits != 8 or value.range[:2] != (0, 0):
         return None
+    return _text_of(declared)
+
+
+@lru_cache(maxsize=64)
+def _text_of(declared: Declared) -> str | None:
     if not re.fullmatch(r"\s*\{[\d\s,]*\}\s*", declared.initializer):
         return None
     items = re.findall(r"\d+", declared.initializer)

@@ -194,7 +194,7 @@ class Tracking:
             values.of(each, each.bits or width if isinstance(each, Symbol) else width)
             for each in operands
         ]
-        if name == "selp":
+        if name == "selp" and len(instruction.operands) == 4:
             return Selected(operands) if all(map(is_traced, given)) else Resolved(width == 64)
         ranked = sorted(zip(given, operands, strict=True), key=lambda pair: -pair[0].strength)
         least = (

@@ -130,7 +130,7 @@ class Values:
         for register in body.params:
             if register.space == "reg":
                 self._known[register] = _integer(anything(register.bits))
-        self._solve([each for each in wanted if isinstance(each, Symbol) and each.bits])
+        self._solve([*{each: None for each in wanted if isinstance(each, Symbol) and each.bits}])
 
     def of(self, operand: Operand | None, width: int = 64) -> Value:
         """`width` is that of the instruction that reads it."""
