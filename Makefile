@@ -95,7 +95,8 @@ build/tsan/%: tests/native/%.c
 
 # These spend their time in NVIDIA's compilers, or in starting and awaiting other processes.
 NOT_SANITIZED := $(patsubst %,tests/cpp/test_%.py,cache headers options sources) \
-	tests/ecosystem/test_examples.py tests/isolation/test_sandbox.py tests/hardware_report
+	tests/ecosystem/test_examples.py tests/isolation/test_sandbox.py tests/hardware_report \
+	tests/ptx/test_fenced_kernels.py
 
 # In a copy of the tree, so that the ordinary build stays as it is.
 sanitize-memory: $(VENV)/.group-build $(VENV)/.group-test

@@ -1,6 +1,7 @@
 """Each public operation, for tests of what must hold for them all."""
 
 import asyncio
+import contextlib
 import itertools
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpuiso import CudaOperation
 
 RUNTIME_LIMIT = 96 << 20
 LARGE_MODULE = ".version 8.0\n.target sm_75\n.address_size 64\n.global .b8 a[600000];"
+TRAP = ".version 8.0\n.target sm_75\n.address_size 64\n.entry k() { trap; }"
 
 
 def open_runtime(emulator):
@@ -103,6 +105,14 @@ def launch_on_arrays(scene):
     launcher(Exporter(scene.x)), launcher(array), launcher.bind(array)()
 
 
+def fault_and_cancel(scene):
+    with scene.runtime.create_tenant(str(next(NAMES)), fenced=True, **scene.options) as tenant:
+        tenant.load_kernel(TRAP, "k").launch(grid=1, block=1)
+        with contextlib.suppress(gpuiso.KernelFaultError):
+            tenant.synchronize()
+        tenant.cancel()
+
+
 TABLE = Library(None, "table")
 OPERATIONS = {
     "create_tenant": lambda s: s.runtime.create_tenant(
@@ -115,6 +125,7 @@ OPERATIONS = {
     "set_limits": lower_the_limits,
     "resize a reservation": resize_a_reservation,
     "replace at the limits": replace_at_the_limits,
+    "fault and cancel": fault_and_cancel,
     "share": share,
     "share and outlive the owner": outlive_the_owner,
     "fill": lambda s: [s.tenant.empty(4, item).fill(1.1) for item in ("f2", "f8")],

@@ -12,6 +12,7 @@ from gpuiso._ptx.fence.polls import INSTRUCTIONS_BETWEEN_POLLS, Polls
 from gpuiso._ptx.fence.program import Call, Routine
 from gpuiso._ptx.fence.tracking import Tracking
 from gpuiso._ptx.fence.writer import CODE, Writer, clearing, guard_of
+from gpuiso._ptx.parser import Statement
 from gpuiso._ptx.scopes import Instruction, Symbol
 
 _LEAVING = frozenset(["bra", "brx", "ret", "exit", "trap", "brkpt"])
@@ -189,7 +190,8 @@ class Rewritten:
             self._polls.report()
         writer.place(function.end)
         writer.uses_context |= self._routine.is_called_by_pointer
-        writer.edits.insert(function.header.end(), self._opening(context_bytes))
+        # With the brace, so that it comes before whatever was put ahead of the first instruction.
+        writer.edits.replace(*function.header.span("body"), "{" + self._opening(context_bytes))
 
     def _redirect_endings(self, ending: str) -> None:
         """A kernel's thread that has passed no check leaves at once, and spares its warp a wait."""
@@ -228,12 +230,17 @@ class Rewritten:
                 text += " ".join(routine.module.code[statement.start : statement.end].split()) + " "
             writer.replace(statement)
         # Given an unset register, ptxas has checked one value and used another.
+        inner: dict[Statement, str] = {}
         for register in routine.flow.unset:
-            writer.emit(clearing(register))
             if register.depth > 2 and register.statement:
-                writer.place(register.statement.end)
+                inner[register.statement] = (
+                    f"{inner.get(register.statement, '')} {clearing(register)};"
+                )
             else:
-                text += writer.take()
+                writer.emit(clearing(register))
+        for statement, cleared in inner.items():
+            declaration = routine.module.text[statement.start : statement.end]
+            writer.edits.replace(statement.start, statement.end, declaration + cleared)
         if writer.uses_context:
             writer.emit(f".reg .b64 {writer.context}")
             if writer.is_kernel:
