@@ -12,7 +12,10 @@ MAILBOX, CANCEL_WORD, TAG, RESERVATION, LIMITS = 0, 8, 16, 24, 40
 # A thread that stops writes its code and tag to the address at REPORT_TO, unless FAULT is taken.
 # That is FAULT's own address, except during a cancel. Then it is the cancel word's: what threads do
 # wrong then is no fault, and they set the word even if the host's copy is stuck in the driver.
-FAULTY_GRID, CANCELLING, REPORT_TO, FAULT = 0, 4, 16, 24
+REPORT_TO, FAULT = 0, 8
+# Then, by the low bits of %gridid: a grid that has faulted, and beside each whether to cancel.
+GRIDS, GRID_ENTRIES = 16, 256
+CANCELLING = GRIDS + 4
 
 # A fault's code is its place, its cause and its subject. Of two codes the greater is reported.
 SUBJECT_BITS, CAUSE_BITS, PLACE_BITS = 10, 4, 18

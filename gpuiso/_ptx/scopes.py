@@ -24,6 +24,7 @@ _SPECIAL = re.compile(
       | envreg\d+ | pm\d(?:_64)? | current_graph_exec
       | reserved_smem_offset_(?:[01]|begin|end|cap) )"""
 )
+_USED_BYTES = re.compile(r'\.pragma\s*"used_bytes_mask (0x[0-9a-fA-F]{1,8}|[1-9]\d{0,9})"\s*;')
 _WITHOUT_RESULT = frozenset(["bra", "brx", "bar", "barrier", "nanosleep", "pmevent", "call"])
 
 
@@ -81,7 +82,7 @@ class Instruction:
 
     __slots__ = (
         *("guard", "location", "name", "negated", "operands", "qualifiers", "reads"),
-        *("opcode", "statement", "texts", "writes"),
+        *("opcode", "statement", "texts", "used_bytes_mask", "writes"),
     )
 
     def __init__(self, statement: Statement, location: Location | None) -> None:
@@ -89,6 +90,7 @@ class Instruction:
         self.opcode, self.name, self.qualifiers = _split_opcode(statement.opcode)
         self.guard: Symbol | None = None
         self.negated = False
+        self.used_bytes_mask = 0  # Of a load that the compiler has widened.
         self.texts: list[str] = []  # Of the operands.
         self.operands: list[Operand] = []
         self.reads: list[Symbol] = []  # Registers, the guard included.
@@ -137,7 +139,8 @@ class Body:
     """A function's instructions and labels, in the order of the text."""
 
     def __init__(self, module: Module, function: Function, outer: Scope) -> None:
-        self.function, self._code = function, module.code
+        self.function, self._code, self._text = function, module.code, module.text
+        self._masking: tuple[int, int] | None = None  # Such a pragma's start, and its mask.
         self._scope = Scope(outer)
         self.results, self.params = map(self._declare_list, ("results", "params"))
         self.items: list[Instruction | Symbol] = []
@@ -172,8 +175,12 @@ class Body:
 
     def _read(self, statement: Statement) -> None:
         opcode, scope = statement.opcode, self._scope
+        masking, self._masking = self._masking, self._masking if opcode == ".loc" else None
         if opcode[0] not in "{}:.":
-            self.items.append(self._instruction(statement))
+            self.items.append(instruction := self._instruction(statement))
+            if masking and instruction.name == "ld":  # Nothing may come between the two.
+                instruction.statement = statement._replace(start=masking[0])
+                instruction.used_bytes_mask = masking[1]
         elif opcode == "{":
             self._scope = Scope(scope)
         elif opcode == "}" and scope.outer and scope.depth > 2:
@@ -187,6 +194,8 @@ class Body:
             self._read_location(statement)
         elif not opcode.startswith(".pragma"):
             self._read_directive(statement)
+        elif found := _USED_BYTES.fullmatch(self._text, statement.start, statement.end):
+            self._masking = statement.start, read_integer(found[1])
 
     def _read_location(self, statement: Statement) -> None:
         found = re.findall(

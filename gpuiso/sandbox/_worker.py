@@ -132,6 +132,7 @@ def _finish_work(tenant: Tenant) -> None:
         tenant.synchronize()
     except (ClosedError, UnsupportedError):  # The job began to close it, or left a capture open.
         tenant.close()
+        state_of(tenant).raise_unreported_fault()
 
 
 def main(descriptor: int, parent: int) -> None:

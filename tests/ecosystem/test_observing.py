@@ -50,7 +50,7 @@ def test_the_runtimes_counters_include_closed_tenants(runtime, tenant, other, in
     assert dataclasses.astuple(tenant.stats())[:7] == (256, 2 << 20, 256, 1, 1, 1, 1)
     _theirs = other.alloc(512)
     tenant.close()
-    assert dataclasses.astuple(runtime.stats()) == (512, 2 << 20, 768, 1, 0, 1, 1, 0, 0, 1)
+    assert dataclasses.astuple(runtime.stats()) == (512, 2 << 20, 768, 1, 0, 1, 1, 0, 0, 0, 1)
     with pytest.raises(dataclasses.FrozenInstanceError):
         runtime.stats().launches = 0
 
@@ -77,7 +77,7 @@ def test_metrics_survive_any_name(runtime, tenant, increment, counter):
     assert registry.get_sample_value("gpuiso_pinned_bytes", labels) == 0
     tenant.close()
     families = list(text_string_to_metric_families(client.generate_latest(registry).decode()))
-    assert len(families) == 9
+    assert len(families) == 10
     scraped = [sample.labels["tenant"] for sample in families[0].samples]
     assert scraped == [*names, f"\\ud800 (id {surrogate.id})"]
 

@@ -20,4 +20,15 @@ K in_function(volatile int *p) { wait_for(p); }
 // It counts towards its bound, but in steps of nothing.
 K no_step(volatile int *p) { for (int i = threadIdx.x; i < 100 && !*p; i += p[2]) {} }
 
+// The second time round, s starts where it ended, and doubles its way to zero.
+K no_reset(volatile int *p) {
+    int s = 1;
+#pragma unroll 1
+    while (!*p) {
+#pragma unroll 1
+        do p[1] = s <<= 1;
+        while (s < 32);
+    }
+}
+
 K count(int *p) { atomicAdd(p, 1); }

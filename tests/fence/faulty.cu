@@ -129,3 +129,27 @@ K awaited(volatile int *p, int i) {
     if (threadIdx.x == 0) p[i] = 1;  // awaited
     else while (!p[0]) {}
 }
+
+K locked(volatile int *p, int i, int *lock) {
+    while (atomicCAS(lock, 0, 1)) {}
+    for (int j = 0; j < p[0] + 2; j++) p[i] = 0;  // locked
+    atomicExch(lock, 0);
+}
+
+K between_matrices(int *p, int i) {
+    __shared__ int s[256];
+    unsigned first, second;
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(first) : "r"(i));
+    volatile int *own = s + threadIdx.x + i;
+    own[0] = own[32] = own[64] = own[96] = first;  // between_matrices
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(second) : "r"(first));
+    p[0] = second;
+}
+
+// These two are correct.
+K lesser(int *a, int *b) { (a < b ? a : b)[1] = 1; (a < b ? b : a)[0] = 2; }
+
+K widened(const float *x, float *sum) {
+    float4 four = *(const float4 *)x;
+    *sum = four.x + four.y + four.z + four.w + x[4] + x[5] * x[6];
+}

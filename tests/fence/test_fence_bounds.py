@@ -173,3 +173,37 @@ def test_a_fenced_reservation_cannot_move(runtime, reserved):
     with pytest.raises(UnsupportedError, match="bounded by its reservation"):
         runtime.set_limits(reserved, memory_limit="4MiB", max_in_flight=1)
     runtime.set_limits(reserved, memory_limit="2MiB", max_in_flight=1)
+
+
+def test_lanes_that_stop_between_matrix_instructions_take_their_warp_along(tenant, module):
+    module.kernel("between_matrices").launch(tenant.zeros(1, "i4"), 140, grid=1, block=32)
+    assert fault_of(tenant).line == line_of("between_matrices")
+
+
+def test_the_lesser_of_two_pointers_keeps_its_own_bounds(tenant, module):
+    whole = tenant.zeros(3, "i4")
+    for pair in ((whole[:2], whole[2:]), (whole[2:], whole[:2])):
+        whole.fill(0)
+        module.kernel("lesser").launch(*pair, grid=1, block=1)
+        assert whole.to_numpy().tolist() == [0, 1, 2]
+
+
+def test_a_load_that_the_compiler_widens_needs_only_the_bytes_that_it_uses(tenant):
+    kernel, total = tenant.compile(FAULTY, "widened"), tenant.zeros((), "f4")
+    x = tenant.to_device(np.arange(7, dtype="f4"))
+    assert "used_bytes_mask" in kernel.module.ptx
+    kernel.launch(x, total, grid=1, block=1)
+    assert total.item() == 40
+    kernel.launch(x[:6], total, grid=1, block=1)
+    assert fault_of(tenant).kind == OUT
+
+
+def test_a_choice_that_is_worked_out_early_is_not_trusted_too_soon(tenant):
+    ptx = """.version 8.0\n.target sm_75\n.address_size 64
+    .entry k(.param .s32 n) { .reg .b32 given, i, j, shifted, at, start, to; .reg .pred p, q;
+        .shared .b32 s[2]; ld.param.s32 given, [n]; and.b32 i, given, 0x3fffffff;
+    L:  mov.b32 j, i; setp.gt.s32 p, j, 1; shl.b32 shifted, j, 2; selp.b32 at, 0, shifted, p;
+        mov.u32 start, s; add.s32 to, at, start; st.shared.u32 [to], 1;
+        sub.s32 i, i, 1; setp.gt.s32 q, i, -2; @q bra L; }"""
+    tenant.load_kernel(ptx, "k").launch(1, grid=1, block=1)
+    assert fault_of(tenant).kind == OUT

@@ -1,6 +1,7 @@
 """cancel() and close(timeout=). The kernels here never end, so all of this needs the emulator."""
 
 import asyncio
+import contextlib
 import signal
 
 import pytest
@@ -37,7 +38,15 @@ def work(tenant):
 @pytest.mark.parametrize("option", ["-lineinfo", "-G"])
 def test_each_kind_of_endless_loop_ends(emulator, tenant, option):
     module, flags = tenant.load_module(ptx_of(ENDLESS, option)), tenant.zeros(3, "i4")
-    for name in ("spin", "at_barriers", "one_spins", "asleep", "in_function", "no_step"):
+    for name in (
+        "spin",
+        "at_barriers",
+        "one_spins",
+        "asleep",
+        "in_function",
+        "no_step",
+        "no_reset",
+    ):
         module.kernel(name).launch(flags, grid=2, block=64)
         with pytest.raises(TimeoutError):
             tenant.synchronize(0.01)
@@ -86,16 +95,44 @@ def test_threads_may_cancel_at_once(tenant, work):
     work.assert_dropped_and_usable()
 
 
-def test_a_signal_handler_may_cancel_the_wait_that_it_breaks_into(tenant, work):
-    work.spin()
+@contextlib.contextmanager
+def cancelled_by_a_signal(tenant):
     former = signal.signal(signal.SIGVTALRM, lambda *_: tenant.cancel())
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-        with pytest.raises(KernelCancelledError):
-            work.counter.item()
+        yield
     finally:
         signal.signal(signal.SIGVTALRM, former)
+
+
+def test_a_signal_handler_may_cancel_the_wait_that_it_breaks_into(tenant, work):
+    work.spin()
+    with cancelled_by_a_signal(tenant), pytest.raises(KernelCancelledError):
+        work.counter.item()
     work.assert_dropped_and_usable()
+    work.spin()
+    with cancelled_by_a_signal(tenant):
+        tenant.close()
+    assert tenant.stats().bytes_reserved == 0
+
+
+def test_a_throttled_repeat_does_not_carry_on(emulator, runtime, tenant, work):
+    runtime.set_limits(tenant, max_in_flight=2)
+    work.spin()
+    repeating = waiting(emulator, work.count.repeat, 10)
+    tenant.cancel(PATIENCE)
+    assert isinstance(repeating.exception(PATIENCE), KernelCancelledError)
+    work.assert_dropped_and_usable()
+
+
+def test_close_cancels_while_a_neighbours_load_holds_up_the_driver(emulator, tenant, other, work):
+    emulator.stall_loads(True)
+    work.spin()
+    loads = emulator.calls("cuModuleLoadDataEx")
+    loading = in_background(other.load_module, ptx_of(ENDLESS))
+    until(lambda: emulator.calls("cuModuleLoadDataEx") > loads)
+    in_background(tenant.close, 0.05).result(PATIENCE)
+    assert "spin" in loading.result(PATIENCE).entries
 
 
 def test_a_cancel_outlives_its_timeout(emulator, tenant, work):
@@ -114,7 +151,7 @@ def test_a_launch_that_is_blocked_in_the_driver_is_cancelled_too(emulator, tenan
     blocked = in_background(work.count.repeat, 100)
     until(lambda: emulator.calls("cuLaunchKernel") > 1024)
     tenant.cancel(PATIENCE)
-    blocked.exception(PATIENCE)
+    assert isinstance(blocked.exception(PATIENCE), KernelCancelledError)
     work.assert_dropped_and_usable()
 
 

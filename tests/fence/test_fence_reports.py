@@ -111,6 +111,12 @@ def test_a_fault_ends_the_threads_that_wait_for_it(tenant, x):
     assert fault_of(tenant).line == line_of("awaited")
 
 
+def test_so_does_one_that_comes_after_another(tenant, store, x):
+    locked = tenant.load_kernel(ptx_of(FAULTY), "locked").configure(1, 64)
+    store(x, 4), locked(x, 4, tenant.zeros(1, "i4")), locked(x, 4, tenant.zeros(1, "i4"))
+    assert summary(fault_of(tenant)) == OVERRUN
+
+
 def test_the_message_says_what_and_where(tenant, x):
     module = tenant.load_module(ptx_of(FAULTY))
     for name, words in {

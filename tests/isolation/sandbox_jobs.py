@@ -79,3 +79,9 @@ def read_back_late(tenant, fail):
 def wait_for(tenant, path):
     while not path.exists():
         time.sleep(0.001)
+
+
+def overrun(tenant, and_close):
+    tenant.load_kernel(PROBES, "increment").launch(tenant.zeros(0, "u4"), grid=1, block=1)
+    if and_close:
+        tenant.close()

@@ -19,6 +19,7 @@ from gpuiso import (
     ClosedError,
     DeviceFaultError,
     DriverNotFoundError,
+    KernelFaultError,
     QuotaExceededError,
     Runtime,
     Sandbox,
@@ -258,3 +259,13 @@ def test_a_hundred_faults_leave_nothing_behind(sandbox):
     assert memory_after - memory < 50_000
     assert len(set(workers)) == len(workers)
     assert not [pid for pid in workers if os.path.exists(f"/proc/{pid}")]
+
+
+def test_a_fault_behind_the_fence_fails_its_job_and_spares_the_worker():
+    with Sandbox(driver=DRIVER, fenced=True) as sandbox:
+        worker = sandbox.run(jobs.pid)
+        for and_close in (False, True):
+            with pytest.raises(KernelFaultError) as caught:
+                sandbox.run(jobs.overrun, and_close)
+            assert (caught.value.kernel, caught.value.argument) == ("increment", 0)
+        assert sandbox.run(jobs.pid) == worker

@@ -1,12 +1,14 @@
 """Operands that ptxas accepts and compilers rarely write: they run, or cost only their kernel."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from instructions import HEADER
 from launching import launcher_for
 from support.toolchain import assemble
 
-from gpuiso import CompileError, DriverError
+from gpuiso import CompileError, DeviceFaultError, DriverError
 
 pytestmark = pytest.mark.emulator
 
@@ -91,3 +93,17 @@ def test_these_refuse_only_their_kernel(tenant, code):
 def test_a_vector_must_have_its_parameters_size(tenant):
     with pytest.raises(CompileError, match="does not match"):
         tenant.load_module(module_with("call (v), reverse, (pair)"))
+
+
+@pytest.mark.parametrize(("offset", "mask", "faults"), [(16, 4095, 0), (16, 8191, 1), (8, 15, 1)])
+def test_a_widened_load_needs_only_the_bytes_that_it_uses(tenant, offset, mask, faults):
+    kernel = tenant.load_kernel(
+        f"""{HEADER}.extern .shared .align 16 .b8 s[]; .entry k(.param .u64 out) {{
+        .reg .b32 %r<4>; .reg .b64 %a; ld.param.u64 %a, [out]; st.shared.u32 [s+24], 7;
+        .pragma "used_bytes_mask {mask}"; ld.shared.v4.u32 {{%r0, %r1, %r2, %r3}}, [s+{offset}];
+        st.global.v2.u32 [%a], {{%r2, %r3}}; }}""",
+        "k",
+    )
+    kernel.launch(out := tenant.zeros(2, "u4"), grid=1, block=1, shared_bytes=28)
+    with pytest.raises(DeviceFaultError) if faults else contextlib.nullcontext():
+        assert out.to_numpy().tolist() == [7, 0xCDCDCDCD]

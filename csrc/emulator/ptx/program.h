@@ -127,6 +127,7 @@ struct Instruction {
     uint8_t type, source_type; /* the first type named, and the second (or the first again) */
     uint8_t variant;           /* see Form.modifiers */
     uint8_t rounding, comparison, operation, space, vector;
+    uint8_t used_bytes; /* of a load that was widened: how many, up to the last that matters */
 };
 
 typedef struct PtxFunction {
@@ -220,7 +221,7 @@ extern const Form ptx_integer_forms[], ptx_bit_forms[], ptx_float_forms[], ptx_c
     ptx_cluster_forms[], ptx_copy_forms[], ptx_warpgroup_forms[];
 
 /* What the parser needs from ops/ besides the forms. */
-Handler ptx_branch, ptx_return, ptx_do_nothing;
+Handler ptx_branch, ptx_return, ptx_do_nothing, ptx_load_used_bytes;
 Handler *ptx_find_builtin(const char *name);
 bool ptx_find_special(Name name, uint32_t *index);
 bool ptx_find_special_element(Name vector, unsigned element, uint32_t *index);

@@ -113,6 +113,8 @@ cdef class Graph:
             action=<PyObject*>REPLAYING, needs=NULL, fence_gate=NULL)
         if self.tenant.fence is not None:
             self.tenant.fence.await_cancel()
+            if self.tenant.fence.has_faulty_grids:
+                self.tenant.fence.forget_faulty_grids()
             work.fence_gate = &self.tenant.fence.launches
         submit(self.tenant, state, enqueue_replay, &work)
 

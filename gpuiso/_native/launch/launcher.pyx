@@ -360,7 +360,8 @@ cdef class BoundLaunch:
                 # How full the queue is already, nobody can tell.
                 self.launcher.stream_state.wait(INFINITY)
         while remaining > BATCH:
-            self.launch_unless_cancelled(BATCH, begun)
+            refuse_if_cancelled_since(tenant.fence, begun)
+            self.launch(BATCH)
             remaining -= BATCH
             if ahead is not None:
                 with tenant.context.guard():
@@ -369,16 +370,19 @@ cdef class BoundLaunch:
                     if oldest is not None:
                         oldest.wait(INFINITY)
             PyErr_CheckSignals()
-        self.launch_unless_cancelled(remaining, begun)
-
-    cdef int launch_unless_cancelled(self, Py_ssize_t times, uint64_t begun) except -1:
-        cdef Fence fence = self.launcher.function.tenant.fence
-        if fence is not None and gi_load(&fence.cancels) > begun + (begun & 1):
-            fence.refuse_if_cancelled(begun)
-        return self.launch(times)
+        refuse_if_cancelled_since(tenant.fence, begun)
+        self.launch(remaining)
+        refuse_if_cancelled_since(tenant.fence, begun)
 
     def __repr__(self):
         return f"<BoundLaunch of {describe(self.launcher)}>"
+
+
+cdef inline int refuse_if_cancelled_since(Fence fence, uint64_t begun) except -1:
+    """A cancel that was under way then does not count: a launch waits for that."""
+    if fence is not None and gi_load(&fence.cancels) > begun + (begun & 1):
+        fence.refuse_if_cancelled(begun)
+    return 0
 
 
 def launch_on(Launcher launcher not None, stream, tuple args not None):

@@ -9,11 +9,17 @@ from .events cimport Marker
 from .resources cimport Lease, Resources
 from .stream_state cimport StreamState
 
-# As gpuiso/_base/fencing.py has it. Kernels write to it while the host reads.
-cdef struct Mailbox:
+# As gpuiso/_base/fencing.py has them. Kernels write to the mailbox while the host reads.
+cdef enum:
+    GRID_ENTRIES = 256
+
+cdef struct GridEntry:
     uint32_t faulty_grid, cancelling
-    uint64_t unused, report_to
+
+cdef struct Mailbox:
+    uint64_t report_to
     uint64_t fault  # a code, with its kernel's tag above it; or 0
+    GridEntry grids[GRID_ENTRIES]
 
 # What a cancel has yet to do, in order.
 cdef enum Step:
@@ -38,19 +44,24 @@ cdef class Fence:
     cdef StreamState stream  # for the copies to cancel_word alone
     cdef dict suspects  # tag -> its Suspect, and its module's Resource
     cdef gi_word last_tag, reported, cancellers
+    cdef bint has_faulty_grids
     cdef Py_ssize_t prune_at
     cdef Lock lock  # guards the rest; nobody waits for it
     cdef Step step
     cdef list markers
     cdef Marker copied
+    cdef object __weakref__
 
     cdef int open(self) except -1
     cdef uint32_t register(self, suspect, Lease module) except 0
     cdef uint64_t fault_count(self) noexcept
     cdef object take_fault(self)
+    cdef void forget_faulty_grids(self) noexcept
+    cdef int forget_grids_if_idle(self) except -1
     cpdef int report(self, uint64_t cancels_before) except -1
     cdef int refuse_if_cancelled(self, uint64_t cancels_before) except -1
     cdef uint64_t begin_cancel(self) noexcept
+    cdef int cancel_at(self, double deadline) except -1
     cdef int cancel(self, double deadline) except -1
     cdef int copy_word(self) except -1
     cdef int lower_word(self) except -1

@@ -1,8 +1,11 @@
+from collections.abc import Callable
 from typing import final
 
 from typing_extensions import Self
 
 from gpuiso._native.streams.resources import Resources
+
+def begin_cancel_of(reference: Callable[[], Fence | None]) -> bool: ...
 
 @final
 class Fence:

@@ -17,8 +17,11 @@ from .resources cimport DEVICE_MEMORY, PINNED_PAGES
 from .stream_state cimport new_stream_state
 
 import mmap
+from functools import partial
+from weakref import ref
 
 from gpuiso._base import log
+from gpuiso._native.host.worker import background_worker
 from gpuiso.errors import (
     ClosedError, DeviceFaultError, GpuIsoError, KernelCancelledError, UnsupportedError)
 
@@ -28,6 +31,13 @@ cdef extern from "<stdatomic.h>":
     void atomic_thread_fence(int order)
 
 cdef Py_ssize_t FEWEST_TO_PRUNE = 64
+cdef object alarm = background_worker()  # It never calls the driver.
+
+
+def begin_cancel_of(reference):
+    if (fence := reference()) is not None:
+        (<Fence>fence).begin_cancel()
+    return True
 
 
 @cython.final
@@ -93,22 +103,42 @@ cdef class Fence:
     cdef object take_fault(self):
         """Returns the error for the fault that is waiting, to one caller; else None."""
         cdef uint64_t fault = self.mailbox.fault
-        if fault == 0 and self.mailbox.faulty_grid == 0:
+        if fault == 0:
             return None
         entry = self.suspects.get(fault >> 32)
         with cython.critical_section(self):
             if self.mailbox.fault != fault:
                 return None
-            self.mailbox.faulty_grid = 0
-            if fault == 0:
-                return None
-            self.mailbox.fault = 0
+            self.mailbox.fault, self.has_faulty_grids = 0, True
             gi_add(&self.reported, 1)
         return entry[0].error(fault & 0xFFFFFFFFU)
+
+    cdef void forget_faulty_grids(self) noexcept:
+        """A later grid may have the same id: a graph's replay perhaps, or one 2**31 launches on."""
+        cdef int i
+        self.has_faulty_grids = False
+        for i in range(GRID_ENTRIES):
+            self.mailbox.grids[i].faulty_grid = 0
+
+    cdef int forget_grids_if_idle(self) except -1:
+        """Until then, their other threads may have yet to see that they must stop."""
+        cdef uint64_t launched = gi_load(&self.context.launch_count)
+        try:
+            with self.context.guard():
+                for stream in list(self.resources.streams.members):
+                    if (<StreamState>stream).off_limits() or not (<StreamState>stream).idle():
+                        return 0
+        except (ClosedError, UnsupportedError):
+            return 0
+        if gi_load(&self.context.launch_count) == launched:
+            self.forget_faulty_grids()
+        return 0
 
     cpdef int report(self, uint64_t cancels_before) except -1:
         """Ends a wait: raises if its work was cancelled, or if a kernel has faulted."""
         self.refuse_if_cancelled(cancels_before)
+        if self.has_faulty_grids or self.mailbox.fault:
+            self.forget_grids_if_idle()
         if (error := self.take_fault()) is not None:
             raise error
         return 0
@@ -128,6 +158,7 @@ cdef class Fence:
 
     cdef uint64_t begin_cancel(self) noexcept:
         """Needs no guard and no lock. Returns what `cancels` is until this cancel ends."""
+        cdef int i
         with cython.critical_section(self):
             if not gi_load(&self.cancels) & 1:
                 gi_add(&self.cancels, 1)
@@ -135,8 +166,17 @@ cdef class Fence:
                 self.step = RAISE_THE_WORD
                 self.mailbox.report_to = self.cancel_word
                 atomic_thread_fence(memory_order_release)
-                self.mailbox.cancelling = 1
+                for i in range(GRID_ENTRIES):
+                    self.mailbox.grids[i].cancelling = 1
             return gi_load(&self.cancels)
+
+    cdef int cancel_at(self, double deadline) except -1:
+        """For a tenant that is closing, whose caller may be stuck in the driver by then."""
+        try:
+            alarm.submit(partial(begin_cancel_of, ref(self)), max(deadline - gi_now(), 0))
+        except RuntimeError:  # No thread can be started now.
+            pass
+        return 0
 
     cdef int cancel(self, double deadline) except -1:
         cdef uint64_t during
@@ -165,15 +205,17 @@ cdef class Fence:
         cdef CUresult status
         with nogil:
             status = self.context.api.cuMemcpyHtoDAsync(
-                self.cancel_word, <void*>&self.mailbox.cancelling, sizeof(uint32_t),
+                self.cancel_word, <void*>&self.mailbox.grids[0].cancelling, sizeof(uint32_t),
                 self.stream.handle)
         return self.context.check(status, "cuMemcpyHtoDAsync")
 
     cdef int lower_word(self) except -1:
         """No kernel may be running."""
-        self.mailbox.cancelling = 0
-        self.mailbox.report_to = self.mailbox_on_device + (
-            <char*>&self.mailbox.fault - <char*>self.mailbox)
+        cdef int i
+        self.forget_faulty_grids()
+        for i in range(GRID_ENTRIES):
+            self.mailbox.grids[i].cancelling = 0
+        self.mailbox.report_to = self.mailbox_on_device + sizeof(uint64_t)  # of `fault`
         return self.copy_word()
 
     cdef int raise_word(self) except -1:

@@ -143,11 +143,19 @@ cdef class TenantState:
         except ClosedError:  # Another thread is closing it, and waits for the same work.
             while self.stage == AWAITING_WORK and may_wait_for_calls():
                 self.meet_deadline(0)
+                # That may be this thread, interrupted.
+                if self.advance_closing() == FINISHED or self.stage != AWAITING_WORK:
+                    break
                 if gi_now() >= deadline:
                     raise TimeoutError(
                         f"{self.context.who} is closing, and still has work at the deadline"
                     ) from None
                 pause(start)
+
+    def raise_unreported_fault(self):
+        """Closing does not."""
+        if self.fence is not None and (error := self.fence.take_fault()) is not None:
+            raise error
 
     cdef uint64_t fault_count(self) noexcept:
         return 0 if self.fence is None else self.fence.fault_count()
@@ -177,6 +185,8 @@ cdef class TenantState:
         if self.context.driver.forked:
             return
         self.shut()
+        if self.fence is not None and deadline < INFINITY and self.stage == AWAITING_WORK:
+            self.fence.cancel_at(deadline)
         if this_thread().in_background:
             self.close_later(deadline)
             return

@@ -3,10 +3,12 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
-from libc.stdint cimport uintptr_t
+from libc.stdint cimport uint64_t, uintptr_t
 
+from ..device.context cimport BEING_CANCELLED
 from ..host.interpreter cimport gi_forbid_new
 from ..streams.captures cimport Capture
+from ..streams.fence cimport begin_wait
 from ..streams.stream_state cimport new_stream_state
 
 
@@ -144,11 +146,15 @@ cdef int run(TenantState tenant, StreamState stream, Enqueue enqueue, Work* work
     cdef bint admitted, finished = False
     cdef Py_ssize_t left = work.steps, steps
     cdef CUresult status
+    cdef uint64_t begun = begin_wait(tenant.fence)
     try:
         while left:
             steps = 1 if one_by_one else left
             admitted = throttled and tenant.throttle.admit(stream)
-            status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, &steps)
+            if work.fence_gate != NULL and begin_wait(tenant.fence) != begun:
+                status, steps = <CUresult>BEING_CANCELLED, 0  # It had waited for what was cancelled.
+            else:
+                status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, &steps)
             gi_add(&tenant.context.launch_count, steps * work.launches_per_step)
             if admitted:
                 tenant.throttle.follow(stream)

@@ -129,7 +129,11 @@ def _plain(instruction: Instruction) -> Access:
         raise refusal(instruction)
     position = int(instruction.name not in ("st", "red"))
     writes = instruction.name not in ("ld", "ldu")
-    return _access(instruction, position, space_of(instruction), size * lanes, writes)
+    access = _access(instruction, position, space_of(instruction), size * lanes, writes)
+    # The rest of a widened load is never used, and being aligned it lies in the same page.
+    return access._replace(
+        span=min(access.span, instruction.used_bytes_mask.bit_length() or access.span)
+    )
 
 
 def _copy(instruction: Instruction) -> list[Access]:

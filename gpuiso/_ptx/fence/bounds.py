@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpuiso._base import fencing
 from gpuiso._base.fencing import UNTRACED, Limit
 from gpuiso._ptx.fence import library
-from gpuiso._ptx.fence.allowlist import refusal, space_of
+from gpuiso._ptx.fence.allowlist import space_of
 from gpuiso._ptx.fence.groups import Group
 from gpuiso._ptx.fence.library import BOUNDS_BYTES, RESERVATION_TAG, SLOTS, Tag, tag_of
 from gpuiso._ptx.fence.program import Call
@@ -23,10 +23,9 @@ from gpuiso._ptx.fence.tracking import (
 )
 from gpuiso._ptx.fence.values import Argument, Root
 from gpuiso._ptx.fence.writer import Writer, guard_of
-from gpuiso._ptx.scopes import Address, Instruction, Operand, Symbol
+from gpuiso._ptx.scopes import Address, Instruction, Operand, Symbol, UnreadableError
 
 _WIDTHS = 64, 64, 32
-_GENERIC_PARAMS_SINCE = 7, 7
 
 
 class Bounds(NamedTuple):
@@ -123,6 +122,8 @@ class BoundsWriter:
                 start = writer.compute(f"mov.u{bits}", bits, root.name)
                 if generic:
                     space = self._routine.values.space_of_root(root)
+                    if space == "param":
+                        self._require_generic_params(self._routine.function.start)
                     start = writer.compute(f"cvta.{space}.u64", 64, start)
             self._starts[root, bits, generic] = start
         return self._starts[root, bits, generic]
@@ -199,10 +200,16 @@ class BoundsWriter:
         writer = self._writer
         if space == "param" and not writer.is_kernel:
             space = "local"
-        if space == "param" and writer.program.version < _GENERIC_PARAMS_SINCE:
-            raise refusal(instruction, "its parameter is not traced, which takes PTX 7.7")
+        if space == "param":
+            self._require_generic_params(instruction.statement.start)
         wide = address if bits == 64 else writer.compute("cvt.u64.u32", 64, address)
         return wide if space in (None, "global") else writer.compute(f"cvta.{space}.u64", 64, wide)
+
+    def _require_generic_params(self, position: int) -> None:
+        program = self._writer.program
+        if program.version < (7, 7) or program.target < 70:
+            reason = "a choice between parameters' addresses, which takes PTX 7.7 and sm_70"
+            raise UnreadableError(position, reason)
 
     def resolve(self, pointer: str, from_afar: bool) -> Bounds:
         """Searches for the bounds of a generic address."""
@@ -298,6 +305,11 @@ class BoundsWriter:
                 self.generic(register.name, register.bits, space, instruction), source.from_afar
             )
         given = [self.of(each) for each in source.operands] or [NOTHING]
+        if isinstance(source, Selected) and instruction.name != "selp":
+            side = int(source.operands[0] is register)  # That one has been overwritten.
+            bits, other = register.bits, instruction.texts[1 + side]
+            is_it = self._writer.compute(f"setp.eq.u{bits}", 1, register.name, other)
+            return self._select(given[side], given[1 - side], is_it)
         if isinstance(source, Selected):
             predicate = instruction.texts[-1]
             return self._select(given[0], given[1], self._writer.plain(predicate))

@@ -46,6 +46,8 @@ class Checks:
         for register in instruction.writes if passed and not guard else ():
             if register not in instruction.reads:
                 writer.emit(clearing(register))
+        if instruction.used_bytes_mask:
+            writer.emit(f'.pragma "used_bytes_mask {instruction.used_bytes_mask}"')
         writer.emit(f"{instruction.opcode} {', '.join(texts)}", passed or guard)
         writer.replace(instruction.statement)
 
@@ -70,7 +72,7 @@ class Checks:
             agreed = writer.compute("mov.pred", 1, 1)
             writer.emit(f"vote.sync.all.pred {agreed}, {passed}, -1", own_guard)
             writer.stop(f"!{agreed}")
-            passed, writer.stops_blameless = None, True
+            passed, writer.stops_blameless, writer.is_warp_whole = None, True, not own_guard
         elif passed and not guard and access.writes and _is_long_run(group):
             writer.stop(f"!{passed}")
             return Verdict()

@@ -119,4 +119,11 @@ def _form(access: Access) -> tuple[object, ...]:
     is_plain = instruction.name in _PLAIN and "v8" not in instruction.qualifiers
     kind = None if is_plain else instruction.opcode
     position = access.position if instruction.name in WHOLE_WARP | {"cp"} else 0
-    return kind, position, access.space, access.span, access.address.offset % access.span
+    return (
+        kind,
+        position,
+        access.space,
+        access.span,
+        access.alignment,
+        access.address.offset % access.alignment,
+    )

@@ -13,6 +13,7 @@ from gpuiso._ptx.scopes import Instruction, Operand, Symbol
 # The most instructions that a loop may run without a poll: by itself, and inside another.
 _SHORT, _SHORT_IF_NESTED = 1 << 14, 1 << 10
 _OPPOSITES = {"lt": "ge", "le": "gt", "eq": "ne", "ge": "lt", "gt": "le", "ne": "eq"}
+_NEAR = 4  # Blocks.
 _SAFE = 1 << 30  # Nothing this small wraps in one step.
 
 
@@ -110,7 +111,20 @@ def _start_of(
                 return None
             start = either(start or value.range, value.range)
     is_given = counter in routine.flow.unset or counter.depth == 1 or counter.bits != 32
-    return None if is_given else start
+    is_nested = spans[header.rank - 1] >= header.rank
+    return None if is_given or (is_nested and not _is_reset(counter, header)) else start
+
+
+def _is_reset(counter: Symbol, header: Block) -> bool:
+    """Whether it is set on the only way in, so that the loop cannot start where it last ended."""
+    before = [each for each in header.predecessors if each not in header.latches]
+    for _ in range(_NEAR):
+        if len(before) != 1:
+            break
+        if any(counter in each.writes and not each.guard for each in before[0].instructions):
+            return True
+        before = before[0].predecessors
+    return False
 
 
 def _copied_once(routine: Routine, copy: Instruction) -> tuple[Instruction, Symbol] | None:

@@ -32,8 +32,9 @@ class Polls:
         self._may_carry = ".cc" not in routine.function.body
         if self.headers:
             with writer.in_prologue():
-                # A function's short loop may be called for ever, so it polls by chance.
-                seed = 0 if writer.is_kernel else compute("mov.u32", 32, "%clock")
+                # Short loops may run for ever, block after block or call after call. So they
+                # poll by chance.
+                seed = compute("mov.u32", 32, "%ctaid.x" if writer.is_kernel else "%clock")
                 self._fuel = compute("mul.lo.u32", 32, seed, _SCRAMBLER)
                 self._faulty_grid = compute("mov.u32", 32, 0)
 
@@ -88,7 +89,7 @@ class Polls:
             is_due = compute("setp.lt.u32", 1, self._fuel, step)
         mailbox = writer.setting(fencing.MAILBOX)
         if self._stop_together:
-            words = f"v2.u32 {{{self._faulty_grid}, {CODE}}}, [{mailbox}]"
+            words = f"v2.u32 {{{self._faulty_grid}, {CODE}}}, {self._own_entry(mailbox)}"
         else:
             words = f"u32 {CODE}, [{mailbox}+{fencing.CANCELLING}]"
         writer.emit(f"ld.volatile.global.{words}", is_due)
@@ -117,6 +118,11 @@ class Polls:
         number = compute("cvt.u32.u64", 32, compute("mov.u64", 64, "%gridid"))
         return compute("or.b32", 32, number, 1 << 31)
 
+    def _own_entry(self, mailbox: str) -> str:
+        compute = self._writer.compute
+        index = compute("and.b32", 32, self._grid(), fencing.GRID_ENTRIES - 1)
+        return f"[{compute('mad.wide.u32', 64, index, 8, mailbox)}+{fencing.GRIDS}]"
+
     def report(self) -> None:
         """Where every stop leads."""
         writer, compute = self._writer, self._writer.compute
@@ -129,14 +135,14 @@ class Polls:
         if writer.stops_blameless or not writer.is_kernel:
             is_first = compute("setp.ne.and.u32", 1, CODE, 0, is_first)
         if not writer.is_kernel:
-            has_no_place = compute("setp.lt.u32", 1, CODE, 1 << PLACE_SHIFT)
+            has_no_place = compute("setp.lt.and.u32", 1, CODE, 1 << PLACE_SHIFT, is_first)
             call_site = writer.setting(library.CALL_SITE, 32)
             writer.emit(f"or.b32 {CODE}, {CODE}, {call_site}", has_no_place)
         fault = f"{{{CODE}, {writer.setting(fencing.TAG, 32)}}}"
         writer.emit(f"st.volatile.global.v2.u32 [{target}], {fault}", is_first)
         if self._stop_together:
-            grid = f"[{mailbox}+{fencing.FAULTY_GRID}], {self._grid()}"
-            writer.emit(f"st.volatile.global.u32 {grid}", is_first)
+            entry, is_guilty = self._own_entry(mailbox), compute("setp.ne.u32", 1, CODE, 0)
+            writer.emit(f"st.volatile.global.u32 {entry}, {self._grid()}", is_guilty)
         is_alone = writer.is_kernel and not self._routine.calls
         may_copy = not is_alone or "cp.async" in self._routine.function.body
         if may_copy and writer.program.copies_asynchronously:

@@ -22,7 +22,7 @@ _PASSED_OVER = re.compile(
     r"\s*(?:\.(?:visible|weak|extern)\s*)*(?:\.pragma\s*;|\.global\s*\.(?:tex|surf|sampler)ref\b.*)?",
     re.DOTALL,
 )
-_COMPILERS_OWN = re.compile(r"_?\$|__cudart_|__unnamed_")
+_COMPILERS_OWN = re.compile(r"_?\$|__cudart_|__unnamed_|printfFormat_")
 _WITH_MEMBER_MASK = frozenset(["shfl", "vote", "match", "redux", "elect"])
 Slot = tuple[int, int]  # A parameter's index, and an offset in it.
 
@@ -58,6 +58,11 @@ class Call:
                 if symbol in indexes and not instruction.guard:
                     self.passed.setdefault((indexes[symbol], offset), passed)
                     self.first = instruction
+        sequence = block[block.index(self.first) :]
+        needed = {target, self.instruction.guard}
+        self.knows_target_first = not any(
+            needed.intersection(each.writes) for each in sequence[:-1]
+        )
 
     @property
     def is_assertion(self) -> bool:
@@ -145,6 +150,8 @@ class Routine:
         text, given = (self.values.of(call.passed[number, 0].operand) for number in (0, 1))
         size = None if (found := strings.text_at(text)) is None else strings.bytes_printed(found)
         if size is None or not (isinstance(text.root, Symbol) and text.root.space == "global"):
+            return None
+        if not _COMPILERS_OWN.match(text.root.name):  # The user may write to any other.
             return None
         frame, offset = given.root, given.range.low
         if size and not (isinstance(frame, Symbol) and frame.declared and frame.space == "local"):

@@ -43,6 +43,7 @@ class Rewritten:
         self.polls: bool = self._polls.any_polls
         self._starts_call = {call.first: call for call in routine.calls.values()}
         self._prototypes: set[Symbol] = set()
+        self._taking: list[Instruction] = []
         self._faulting: list[Block] = []
         if writer.is_kernel:
             self._polls.skip_if_cancelled()
@@ -87,15 +88,19 @@ class Rewritten:
         if block in self._polls.headers:
             self._polls.poll(block)
         self._checks.groups.begin(block)
-        is_whole = False
+        writer.is_warp_whole = False
         for instruction in block.instructions:
-            if instruction.name in WHOLE_WARP and not is_whole:
+            if self._taking and not self._takes_result(instruction):
+                self._end_taking()
+            if instruction.name in WHOLE_WARP and not writer.is_warp_whole:
                 traps.require_whole_warp(writer, instruction)
                 writer.place(instruction.statement.start)
-                is_whole = not instruction.guard
+                writer.is_warp_whole = not instruction.guard
             self._checks.indexes.note(instruction)
             if instruction.name not in ARITHMETIC or instruction in self._bounds.setting_bounds:
                 self._write(instruction)
+        if self._taking:
+            self._end_taking()
         if block.instructions:
             writer.end_chains()
             writer.place(block.instructions[-1].statement.end)
@@ -120,8 +125,22 @@ class Rewritten:
         elif name == "call":
             self._call(self._routine.calls[instruction])
         writer.place(statement.start)
-        self._bounds.after(instruction)
-        writer.place(statement.end)
+        if self._takes_result(instruction):
+            self._taking.append(instruction)
+        else:
+            self._bounds.after(instruction)
+            writer.place(statement.end)
+
+    def _takes_result(self, instruction: Instruction) -> bool:
+        found = self._routine.accesses.get(instruction)
+        return found is not None and found[0].address.base in self._routine.call_with_result
+
+    def _end_taking(self) -> None:
+        """No other call may come between the loads of a call's result."""
+        for instruction in self._taking:
+            self._bounds.after(instruction)
+        self.writer.place(self._taking[-1].statement.end)
+        self._taking.clear()
 
     def _takes_context(self, call: Call) -> bool:
         is_indirect = call.target.space == "reg"
@@ -132,6 +151,8 @@ class Rewritten:
         may_exit = takes_context or any(self._done[each].may_exit for each in call.callees)
         if may_exit or self._routine is writer.program.printf:
             writer.stop_if_faulted()
+        if call.target.space == "reg" and call.knows_target_first:
+            traps.require_known_target(writer, call)
         if takes_context and (place := writer.place_of(call.instruction)):
             writer.emit(f"st.local.u32 [{writer.context}+{library.CALL_SITE}], {place}")
 
@@ -143,7 +164,8 @@ class Rewritten:
             return
         texts, extra = [" ".join(each.split()) for each in instruction.texts], f"{PREFIX}_2"
         if call.target.space == "reg":
-            traps.require_known_target(writer, call)
+            if not call.knows_target_first:
+                traps.require_known_target(writer, call)
             self._extend_prototype(call)
         elif call.callees[0] is writer.program.printf:
             texts[call.position] = library.CHECKED_PRINTF

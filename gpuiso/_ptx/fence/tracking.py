@@ -29,7 +29,7 @@ class Rooted(NamedTuple):
 
 
 class Selected(NamedTuple):
-    """As selp chooses."""
+    """As selp, min or max chooses."""
 
     operands: list[Operand]
 
@@ -196,6 +196,8 @@ class Tracking:
         ]
         if name == "selp" and len(instruction.operands) == 4:
             return Selected(operands) if all(map(is_traced, given)) else Resolved(width == 64)
+        if name in ("min", "max") and len(given) == 2 and all(value.root for value in given):
+            return Selected(operands)
         ranked = sorted(zip(given, operands, strict=True), key=lambda pair: -pair[0].strength)
         least = (
             Strength.ADDRESS if ranked[0][0].strength is Strength.ADDRESS else Strength.DIFFERENCE

@@ -169,7 +169,7 @@ class Values:
             each for block in self._flow.blocks for each in block.instructions if each in relevant
         ]
         for rank, instruction in enumerate(order):
-            for register in instruction.reads if instruction.name in _DEPENDENT else ():
+            for register in self._inputs(instruction):
                 users[register].append(rank)
         waiting, queued = list(range(len(order))), [True] * len(order)
         changes: defaultdict[Symbol, int] = defaultdict(int)
@@ -193,6 +193,12 @@ class Values:
                     if not queued[user]:
                         queued[user] = True
                         heappush(waiting, user)
+
+    def _inputs(self, instruction: Instruction) -> list[Symbol]:
+        if instruction.name != "selp":
+            return instruction.reads if instruction.name in _DEPENDENT else []
+        feeding = filter(None, map(self._flow.sole_definition, instruction.reads))
+        return [*instruction.reads, *(each for source in feeding for each in source.reads)]
 
     def result(self, instruction: Instruction, register: Symbol) -> Value:
         """What one instruction puts in a register."""
@@ -234,6 +240,8 @@ class Values:
         if name in ("shl", "shr"):
             b = self.of(instruction.operands[-1], 32)
         known = ranges.combine(name, _number(a, width), _number(b, width), signed, width)
+        if name in ("min", "max") and a.root and b.root:
+            return _join(a, b, width)
         if name in _CARRY_ROOTS and (a.root or b.root) and known.low < 0:
             return _realigned(a, b, width)
         return _integer(known)
@@ -364,7 +372,7 @@ def _difference(a: Value, b: Value, width: int) -> Value:
 
 
 def _realigned(a: Value, b: Value, width: int) -> Value:
-    """Code rounds addresses, flips their bits and takes the lesser of two."""
+    """Code rounds addresses, flips their bits and holds them to a limit."""
     if a.root == b.root:
         return a._replace(range=anything(width), strength=max(a.strength, b.strength))
     return _sum(a, b, width)._replace(range=anything(width))

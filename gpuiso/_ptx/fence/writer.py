@@ -61,6 +61,7 @@ class Writer:
         self.prologue: list[str] = []
         self.check_count = 0
         self.can_stop = self.uses_context = self.uses_table = False
+        self.is_warp_whole = False  # For certain, where the next instruction will stand.
         self.stops_blameless = False  # Whether a thread may stop for another's fault.
         self._chains: dict[object, tuple[str, int | str]] = {}
         self._pending: list[str] = []
@@ -221,7 +222,7 @@ class Writer:
 
     def stop(self, guard: str | None, code: int | str | None = None) -> None:
         """Ends the thread. A fault that it has noted already is reported rather than `code`."""
-        self.can_stop = True
+        self.can_stop, self.is_warp_whole = True, False
         self.end_chains()
         if code is not None:
             first = self.both(guard, self.compute("setp.eq.u32", 1, CODE, 0))

@@ -54,6 +54,28 @@ WIDE_VECTORS static bool store_coalesced(Warp *warp, const Instruction *in) {
     return true;
 }
 
+/* Compilers merge loads into a wider one, which may end beyond its object. It must still be aligned,
+ * and what it reads beyond the bytes in use is garbage. */
+void ptx_load_used_bytes(Warp *warp, const Instruction *in, Lanes lanes) {
+    Row scratch, last;
+    const uint64_t *addresses = source_row(warp, in, 0, scratch);
+    unsigned size = bits_of(in->type) / 8;
+    uint8_t *places[WARP_SIZE];
+    FOR_EACH_LANE(lane, lanes) {
+        if (addresses[lane] % (size * in->vector)) locate_vector(warp, in, lane_bit(lane), ACCESS_READ, places);
+        last[lane] = addresses[lane] + in->used_bytes - 1;
+    }
+    ptx_locate(warp, in, last, lanes, 1, ACCESS_READ, places);
+    ptx_locate(warp, in, addresses, lanes, 1, ACCESS_READ, places);
+    for (unsigned i = 0, offset = 0; i < in->vector; i++, offset += size)
+        FOR_EACH_LANE(lane, lanes) {
+            uint64_t value = 0;
+            for (unsigned at = offset + size; at-- > offset;)
+                value = value << 8 | (at < in->used_bytes ? places[lane][at] : GARBAGE);
+            dest_row(warp, in, i)[lane] = extend(value, in->sign) & low_bits(in->operands[i].bits);
+        }
+}
+
 static void load(Warp *warp, const Instruction *in, Lanes lanes) {
     if (is_plain(in, lanes) && (in->space == SPACE_PARAM ? load_parameter : load_coalesced)(warp, in))
         return;

@@ -1,4 +1,7 @@
 /* Kernels and functions: their signatures, directives and bodies. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "ptx/parse/parser.h"
 
 enum { MAX_PARAM_BYTES = 32764, MAX_THREADS_HINT = 1 << 20, MAX_REGISTER_ESTIMATE = 64 };
@@ -20,6 +23,12 @@ static void skip_location(Parser *p) {
     }
 }
 
+static void read_pragma(Parser *p, Name string) {
+    static const char MASK[] = "\"used_bytes_mask ";
+    if (string.length > sizeof MASK && !memcmp(string.text, MASK, sizeof MASK - 1))
+        p->used_bytes_mask = strtoul(string.text + sizeof MASK - 1, NULL, 0);
+}
+
 bool ptx_skip_annotation(Parser *p) {
     if (ptx_accept_directive(p, "loc")) {
         skip_location(p);
@@ -30,7 +39,7 @@ bool ptx_skip_annotation(Parser *p) {
     } else if (ptx_accept_directive(p, "section")) {
         ptx_skip_past(p, "}");
     } else if (ptx_accept_directive(p, "pragma")) {
-        do ptx_expect_kind(p, TOKEN_STRING);
+        do read_pragma(p, ptx_expect_kind(p, TOKEN_STRING));
         while (ptx_accept(p, ","));
         ptx_expect(p, ";");
     } else {

@@ -425,6 +425,12 @@ static void parse_guarded_instruction(Parser *p) {
     in.guard = guard.index;
     in.guard_negated = negated;
     if (in.guard != ROW_SINK) in.flow |= FLOW_ON;
+    unsigned used = p->used_bytes_mask ? 32 - __builtin_clz(p->used_bytes_mask) : 0;
+    p->used_bytes_mask = 0;
+    if (form && used && !strcmp(form->opcode, "ld") && used < bits_of(in.type) / 8 * in.vector) {
+        in.run = ptx_load_used_bytes;
+        in.used_bytes = used;
+    }
     if (!form) {
         ptx_refuse_function(p, p->function, mnemonic, in.line);
         ptx_skip_past(p, ";");

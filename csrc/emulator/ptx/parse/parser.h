@@ -118,6 +118,7 @@ typedef struct {
     Function *function; /* the one being parsed */
     uint32_t frame_top;
     uint64_t const_bytes;
+    uint32_t used_bytes_mask; /* from a pragma, for the next instruction; or 0 */
 } Parser;
 
 #define REJECT_AT(p, line, ...) ptx_fail(&(p)->failure, PTX_LOAD_INVALID, line, __VA_ARGS__)
