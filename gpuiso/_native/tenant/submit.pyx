@@ -152,7 +152,7 @@ cdef int run(TenantState tenant, StreamState stream, Enqueue enqueue, Work* work
             steps = 1 if one_by_one else left
             admitted = throttled and tenant.throttle.admit(stream)
             if work.fence_gate != NULL and begin_wait(tenant.fence) != begun:
-                status, steps = <CUresult>BEING_CANCELLED, 0  # It had waited for what was cancelled.
+                status, steps = <CUresult>BEING_CANCELLED, 0  # What it waited for was cancelled.
             else:
                 status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, &steps)
             gi_add(&tenant.context.launch_count, steps * work.launches_per_step)
