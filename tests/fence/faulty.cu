@@ -146,10 +146,5 @@ K between_matrices(int *p, int i) {
     p[0] = second;
 }
 
-// These two are correct.
+// This one is correct.
 K lesser(int *a, int *b) { (a < b ? a : b)[1] = 1; (a < b ? b : a)[0] = 2; }
-
-K widened(const float *x, float *sum) {
-    float4 four = *(const float4 *)x;
-    *sum = four.x + four.y + four.z + four.w + x[4] + x[5] * x[6];
-}

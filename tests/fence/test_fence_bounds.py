@@ -188,10 +188,15 @@ def test_the_lesser_of_two_pointers_keeps_its_own_bounds(tenant, module):
         assert whole.to_numpy().tolist() == [0, 1, 2]
 
 
-def test_a_load_that_the_compiler_widens_needs_only_the_bytes_that_it_uses(tenant):
-    kernel, total = tenant.compile(FAULTY, "widened"), tenant.zeros((), "f4")
+@pytest.mark.parametrize("qualifier", ["", "__restrict__"])
+def test_a_load_that_the_compiler_widens_needs_only_the_bytes_that_it_uses(tenant, qualifier):
+    source = f"""__global__ void widened(const float *{qualifier} x, float *sum) {{
+        float4 four = *(const float4 *)x;
+        *sum = four.x + four.y + four.z + four.w + x[4] + x[5] * x[6];
+    }}"""
+    kernel, total = tenant.compile(source, "widened"), tenant.zeros((), "f4")
     x = tenant.to_device(np.arange(7, dtype="f4"))
-    assert "used_bytes_mask" in kernel.module.ptx
+    assert kernel.module.ptx.count(".v4.") == 2
     kernel.launch(x, total, grid=1, block=1)
     assert total.item() == 40
     kernel.launch(x[:6], total, grid=1, block=1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import cached_property
 from heapq import heappop, heappush
 
 from gpuiso._ptx.scopes import Body, Instruction, Symbol, UnreadableError
@@ -69,6 +70,10 @@ class Flow:
         _number_dominators(self.blocks)
         self._given = {each for each in body.params if each.space == "reg"}
         self.unset = self._find_unset()
+
+    @cached_property
+    def read(self) -> set[Symbol]:
+        return {register for each in self.block_of for register in each.reads}
 
     def sole_definition(self, register: Symbol) -> Instruction | None:
         """The instruction that gives it its value wherever it is read, if there is one."""

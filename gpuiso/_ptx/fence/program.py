@@ -108,6 +108,8 @@ class Routine:
         for block in self.flow.blocks:
             for instruction in block.instructions:
                 if found := accesses_of(instruction):
+                    if instruction.name == "ld" and isinstance(instruction.operands[0], list):
+                        found = [self._without_unused_end(found[0])]
                     self.accesses[instruction] = found
                     wanted += [part for each in found for part in (each.address.base, each.amount)]
                     for symbol, offset, passed in _stored_by(instruction):
@@ -134,6 +136,19 @@ class Routine:
             for result in call.results[:1]
             if isinstance(result, Symbol)
         }
+
+    def _without_unused_end(self, access: Access) -> Access:
+        """Compilers widen a load beyond an array's end, and do not always say so with a pragma."""
+        items = access.instruction.operands[0]
+        assert isinstance(items, list)
+        if access.space != "global":
+            return access
+        used = len(items)
+        while (
+            used > 1 and isinstance(last := items[used - 1], Symbol) and last not in self.flow.read
+        ):
+            used -= 1
+        return access._replace(span=min(access.span, access.alignment // len(items) * used))
 
     def alignment_of(self, variable: Symbol) -> int:
         """A kernel's parameter has at least that of its offset."""
