@@ -212,3 +212,13 @@ def test_a_choice_that_is_worked_out_early_is_not_trusted_too_soon(tenant):
         sub.s32 i, i, 1; setp.gt.s32 q, i, -2; @q bra L; }"""
     tenant.load_kernel(ptx, "k").launch(1, grid=1, block=1)
     assert fault_of(tenant).kind == OUT
+
+
+@pytest.mark.parametrize("version", ["8.0", "8.3"])
+def test_a_load_is_widened_beyond_a_variable_only_where_ptx_can_say_so(tenant, version):
+    ptx = f""".version {version}\n.target sm_75\n.address_size 64
+    .global .align 16 .u64 seven = 7;
+    .entry k(.param .u64 out) {{ .reg .u64 to, used, spare; ld.param.u64 to, [out];
+        ld.global.v2.u64 {{used, spare}}, [seven]; st.global.u64 [to], used; }}"""
+    tenant.load_kernel(ptx, "k").launch(out := tenant.zeros((), "u8"), grid=1, block=1)
+    assert fault_of(tenant).kind == OUT if version == "8.0" else out.item() == 7

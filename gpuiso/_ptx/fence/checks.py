@@ -40,7 +40,7 @@ class Checks:
                 texts[access.position] = f"[{verdict.clamped}+{offset}]"
             else:
                 passed = writer.both(passed, verdict.passed)
-        if passed is None and texts == instruction.texts:
+        if passed is None and texts == instruction.texts and not instruction.used_bytes_mask:
             return
         # Otherwise a register's old value stays alive, or whatever another kernel left in it.
         for register in instruction.writes if passed and not guard else ():

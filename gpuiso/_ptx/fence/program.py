@@ -17,6 +17,7 @@ from gpuiso._ptx.fence.values import Values, slot_of
 from gpuiso._ptx.parser import NAME, Function, Module
 from gpuiso._ptx.scopes import Body, Instruction, Operand, Scope, Symbol, UnreadableError
 
+_USED_BYTES_SINCE = 8, 3
 _NEWEST_MAJOR_VERSION = 9
 _PASSED_OVER = re.compile(
     r"\s*(?:\.(?:visible|weak|extern)\s*)*(?:\.pragma\s*;|\.global\s*\.(?:tex|surf|sampler)ref\b.*)?",
@@ -108,8 +109,8 @@ class Routine:
         for block in self.flow.blocks:
             for instruction in block.instructions:
                 if found := accesses_of(instruction):
-                    if instruction.name == "ld" and isinstance(instruction.operands[0], list):
-                        found = [self._without_unused_end(found[0])]
+                    if instruction.name == "ld" and self._mark_unused_end(found[0]):
+                        found = accesses_of(instruction)
                     self.accesses[instruction] = found
                     wanted += [part for each in found for part in (each.address.base, each.amount)]
                     for symbol, offset, passed in _stored_by(instruction):
@@ -137,18 +138,19 @@ class Routine:
             if isinstance(result, Symbol)
         }
 
-    def _without_unused_end(self, access: Access) -> Access:
+    def _mark_unused_end(self, access: Access) -> bool:
         """Compilers widen a load beyond an array's end, and do not always say so with a pragma."""
-        items = access.instruction.operands[0]
-        assert isinstance(items, list)
-        if access.space != "global":
-            return access
+        instruction, items = access.instruction, access.instruction.operands[0]
+        if not isinstance(items, list) or access.space != "global" or instruction.used_bytes_mask:
+            return False
         used = len(items)
         while (
             used > 1 and isinstance(last := items[used - 1], Symbol) and last not in self.flow.read
         ):
             used -= 1
-        return access._replace(span=min(access.span, access.alignment // len(items) * used))
+        if used < len(items) and (self.module.version or (0, 0)) >= _USED_BYTES_SINCE:
+            instruction.used_bytes_mask = (1 << access.span // len(items) * used) - 1
+        return instruction.used_bytes_mask != 0
 
     def alignment_of(self, variable: Symbol) -> int:
         """A kernel's parameter has at least that of its offset."""
