@@ -70,6 +70,11 @@ Operand: TypeAlias = "Symbol | Address | int | str | list[Operand]"
 Location: TypeAlias = tuple[int, int, int]  # A file's number, a line and a column.
 
 
+def base_of(operand: Operand | None) -> Operand | None:
+    """An address without its offset; any other operand as it is."""
+    return operand.base if isinstance(operand, Address) else operand
+
+
 @lru_cache(maxsize=1024)
 def _split_opcode(text: str) -> tuple[str, str, list[str]]:
     opcode = "".join(text.split())
@@ -261,7 +266,7 @@ class Body:
                 known = self._known[each] = self._operand(each, statement, registers), registers
             instruction.operands.append(operand := known[0])
             if not known[1] and each[0] != "[" and name != "call":
-                symbol = operand.base if isinstance(operand, Address) else operand
+                symbol = base_of(operand)
                 if isinstance(symbol, Symbol) and symbol.declared:
                     self.addressed[symbol] = None
             (instruction.writes if has_result else instruction.reads).extend(known[1])

@@ -231,8 +231,7 @@ class Function:
                 Parameter(param.name, param.is_constexpr, keyword_only, written.default)
             )
         self.architecture = 10 * capability[0] + capability[1]
-        self._target = GPUTarget("cuda", self.architecture, 32)
-        self._backend = make_backend(self._target)
+        self._backend = make_backend(GPUTarget("cuda", self.architecture, 32))
         self._binder = jit.create_function_from_signature(fn.signature, fn.params, self._backend)
 
     def specialize(self, args: Sequence[Any], options: Arguments) -> Specialization:

@@ -7,10 +7,12 @@ from libc.stdint cimport UINT64_MAX
 from ..host.interpreter cimport gi_forbid_new
 from ..tenant.allocation cimport Allocation
 
-from gpuiso._base.fencing import Cause
+cdef object Cause
 
 
 cdef Bounds new_bounds(Fence fence, Lease module, suspect, tuple params, unsigned int shared_bytes):
+    global Cause
+    from gpuiso._base.fencing import Cause  # Only fenced tenants pay for the import.
     cdef Bounds bounds = Bounds.__new__(Bounds)
     cdef Rule* rule
     bounds.fence, bounds.module, bounds.suspect, bounds.tags = fence, module, suspect, {}

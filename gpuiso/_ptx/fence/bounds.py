@@ -23,7 +23,7 @@ from gpuiso._ptx.fence.tracking import (
 )
 from gpuiso._ptx.fence.values import Argument, Root
 from gpuiso._ptx.fence.writer import Writer, guard_of
-from gpuiso._ptx.scopes import Address, Instruction, Operand, Symbol, UnreadableError
+from gpuiso._ptx.scopes import Address, Instruction, Operand, Symbol, UnreadableError, base_of
 
 _WIDTHS = 64, 64, 32
 
@@ -185,7 +185,7 @@ class BoundsWriter:
 
     def of(self, operand: Operand | None) -> Bounds:
         """Of an operand that is traced."""
-        operand = operand.base if isinstance(operand, Address) else operand
+        operand = base_of(operand)
         if not isinstance(operand, Symbol):
             return NOTHING
         root = self._routine.values.of(operand, operand.bits or 64).root
@@ -214,21 +214,16 @@ class BoundsWriter:
     def resolve(self, pointer: str, from_afar: bool) -> Bounds:
         """Searches for the bounds of a generic address."""
         writer = self._writer
-        if from_afar and writer.program.trusts_reservation(self._routine):
-            start = writer.setting(fencing.RESERVATION)
-            return Bounds(start, writer.setting(fencing.RESERVATION + 8), str(RESERVATION_TAG))
-        writer.uses_table = True
         if from_afar:
-            start, size = (
-                writer.setting(fencing.RESERVATION),
-                writer.setting(fencing.RESERVATION + 8),
-            )
-            bounds, found = (
-                Bounds(start, size, writer.compute("mov.b32", 32, RESERVATION_TAG)),
-                writer.label(),
-            )
+            start = writer.setting(fencing.RESERVATION)
+            size = writer.setting(fencing.RESERVATION + 8)
+            if writer.program.trusts_reservation(self._routine):
+                return Bounds(start, size, str(RESERVATION_TAG))
+            bounds = Bounds(start, size, writer.compute("mov.b32", 32, RESERVATION_TAG))
+            found = writer.label()
             distance = writer.compute("sub.s64", 64, pointer, start)
             writer.emit(f"bra {found}", writer.compute("setp.lt.u64", 1, distance, size))
+        writer.uses_table = True
         writer.emit("{")
         names = f"{library.PREFIX}_0", f"{library.PREFIX}_1"
         for name, value in zip(names, (pointer, writer.context), strict=True):

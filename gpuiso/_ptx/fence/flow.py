@@ -9,7 +9,8 @@ from heapq import heappop, heappush
 from gpuiso._ptx.scopes import Body, Instruction, Symbol, UnreadableError
 
 ENDINGS = frozenset(["ret", "exit", "trap", "brkpt"])
-_LAST_IN_BLOCK = ENDINGS | {"bra", "brx", "call"}
+LEAVING = ENDINGS | {"bra", "brx"}
+_LAST_IN_BLOCK = LEAVING | {"call"}
 
 
 class Block:

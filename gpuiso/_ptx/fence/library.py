@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpuiso._base.fencing import SUBJECT_BITS, UNTRACED
+from gpuiso._base.fencing import RESERVATION, SUBJECT_BITS, UNTRACED
 
 PREFIX = "gpuiso_fence"
 PARAM, CONTEXT, CONTEXT_PARAM = (f"__{PREFIX}_{name}" for name in ("param", "context", "caller"))
@@ -108,8 +108,8 @@ $entry:
     bra $next;
 $searched:
     sub.u64 %high, %high, %low;
-    ld.local.u64 %start, [%context+24];
-    ld.local.u64 %size, [%context+32];
+    ld.local.u64 %start, [%context+{RESERVATION}];
+    ld.local.u64 %size, [%context+{RESERVATION + 8}];
     sub.u64 %distance, %pointer, %start;
     setp.le.and.u64 %test, %distance, %size, !%settled;
     setp.ne.and.u64 %test, %size, 0, %test;

@@ -6,7 +6,7 @@ from gpuiso._ptx.fence import context, library, traps
 from gpuiso._ptx.fence.allowlist import ARITHMETIC, HINTS, WHOLE_WARP
 from gpuiso._ptx.fence.bounds import BoundsWriter
 from gpuiso._ptx.fence.checks import Checks
-from gpuiso._ptx.fence.flow import Block
+from gpuiso._ptx.fence.flow import LEAVING, Block
 from gpuiso._ptx.fence.library import BOUNDS_BYTES, PREFIX, SLOTS
 from gpuiso._ptx.fence.polls import INSTRUCTIONS_BETWEEN_POLLS, Polls
 from gpuiso._ptx.fence.program import Call, Routine
@@ -14,8 +14,6 @@ from gpuiso._ptx.fence.tracking import Tracking
 from gpuiso._ptx.fence.writer import CODE, Writer, clearing, guard_of
 from gpuiso._ptx.parser import Statement
 from gpuiso._ptx.scopes import Instruction, Symbol
-
-_LEAVING = frozenset(["bra", "brx", "ret", "exit", "trap", "brkpt"])
 
 
 class Rewritten:
@@ -109,7 +107,7 @@ class Rewritten:
 
     def _write(self, instruction: Instruction) -> None:
         writer, name, statement = self.writer, instruction.name, instruction.statement
-        if name in _LEAVING:
+        if name in LEAVING:
             writer.end_chains()
         if call := self._starts_call.get(instruction):
             self._prepare(call)

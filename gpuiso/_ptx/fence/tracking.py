@@ -13,7 +13,7 @@ from gpuiso._ptx.fence.allowlist import space_of
 from gpuiso._ptx.fence.library import RESERVATION_TAG, Tag, tag_of
 from gpuiso._ptx.fence.program import Passed, Program, Routine, Slot
 from gpuiso._ptx.fence.values import Argument, Origin, Root, Strength, Value, lane_of, slot_of
-from gpuiso._ptx.scopes import Address, Instruction, Operand, Symbol
+from gpuiso._ptx.scopes import Instruction, Operand, Symbol, base_of
 
 
 class Copied(NamedTuple):
@@ -103,7 +103,7 @@ class Tracking:
 
     def possible_tags(self, routine: Routine, operand: Operand | None) -> int:
         """The bits that a traced operand's tag may have, when its bounds are not empty."""
-        operand = operand.base if isinstance(operand, Address) else operand
+        operand = base_of(operand)
         if not isinstance(operand, Symbol):
             return 0
         root = routine.values.of(operand, operand.bits or 64).root
@@ -118,7 +118,7 @@ class Tracking:
         return tag_of(routine.values.space_of_root(root)) | Tag.READ_ONLY * may_be_read_only
 
     def _follow(self, routine: Routine, operand: Operand | None, surely: bool, fed: Node) -> None:
-        operand = operand.base if isinstance(operand, Address) else operand
+        operand = base_of(operand)
         if isinstance(operand, Symbol):
             self._waiting.append((routine, operand, surely))
             self._feeds[routine, operand].append(fed)
@@ -128,7 +128,7 @@ class Tracking:
         self.needs[routine].untraced = self.needs[routine].untraced or instruction
 
     def _track(self, routine: Routine, register: Operand | None, surely: bool) -> None:
-        register = register.base if isinstance(register, Address) else register
+        register = base_of(register)
         needs = self.needs[routine]
         if not (isinstance(register, Symbol) and register.bits):
             return

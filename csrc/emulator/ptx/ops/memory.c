@@ -62,7 +62,8 @@ void ptx_load_used_bytes(Warp *warp, const Instruction *in, Lanes lanes) {
     unsigned size = bits_of(in->type) / 8;
     uint8_t *places[WARP_SIZE];
     FOR_EACH_LANE(lane, lanes) {
-        if (addresses[lane] % (size * in->vector)) locate_vector(warp, in, lane_bit(lane), ACCESS_READ, places);
+        if (addresses[lane] % (size * in->vector))
+            locate_vector(warp, in, lane_bit(lane), ACCESS_READ, places);
         last[lane] = addresses[lane] + in->used_bytes - 1;
     }
     ptx_locate(warp, in, last, lanes, 1, ACCESS_READ, places);
