@@ -221,10 +221,8 @@ class Emulator:
         self._library.gpuisoEmulatorResetCalls()
 
     def launch_count(self) -> int:
-        """Count the calls that launch a kernel since `reset_calls`."""
-        counts = self.calls()
-        names = "cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel"
-        return sum(counts[name] for name in names)
+        """Count the kernels launched since `reset_calls`, one by one or by a graph's replay."""
+        return int(*self._report("kernels"))
 
     def count_launches_only(self, enabled: bool) -> None:
         """For benchmarks: count launches, without checking, capturing, failing or running them."""

@@ -239,3 +239,61 @@ def test_a_node_runs_on_the_sms_of_the_stream_that_captured_it(cuda):
     cuda.replay(inside, whole)
     with fails(719):
         cuda.replay(outside, green)
+
+
+def test_an_added_node_copies_its_arguments_and_follows_only_its_dependencies(cuda):
+    ordered, unordered, graph = cuda.word(), cuda.word(), cuda.cuGraphCreate(0)
+
+    def add(address, value, *after):
+        params, (cells, _kept) = storing(cuda, address, value)
+        node = cuda.cuGraphAddKernelNode(graph, after, len(after), params)
+        cells[:] = 0
+        return node
+
+    first = add(ordered, 1)
+    last = add(ordered, 3, add(ordered, 2, first), first)
+    add(unordered, 1), add(unordered, 2)
+    executable = cuda.cuGraphInstantiate(graph, 0)
+    add(ordered, 4, last)
+    with fails(1):
+        add(ordered, 5, first, first)
+    graph = cuda.cuGraphCreate(0)
+    with fails(1):
+        add(ordered, 5, first)
+    with fails(1):
+        cuda.cuGraphCreate(1)
+    cuda.replay(executable, cuda.stream())
+    assert (cuda.read(ordered), cuda.read(unordered)) == (3, 1)
+
+
+def test_a_disabled_node_keeps_its_parameters_and_queued_launches_keep_the_node(cuda):
+    word, stream = cuda.word(), cuda.stream()
+    executable, (node,) = cuda.capture(stream, lambda: cuda.launch("store", word, 1, stream=stream))
+    cuda.emulator.hold(stream)
+    cuda.cuGraphLaunch(executable, stream)
+    cuda.cuGraphNodeSetEnabled(executable, node, 0)
+    cuda.update(executable, node, "store", word, 2)
+    cuda.cuGraphLaunch(executable, stream)
+    cuda.finish(stream)
+    assert cuda.read(word) == 1
+    cuda.cuGraphNodeSetEnabled(executable, node, 7)
+    cuda.replay(executable, stream)
+    assert cuda.read(word) == 2
+
+
+def test_launch_count_counts_kernels_when_they_are_replayed(cuda):
+    word, stream = cuda.word(), cuda.stream()
+    cuda.emulator.reset_calls()
+
+    def enqueue():
+        cuda.launch("count", stream=stream), cuda.launch("count", stream=stream)
+        cuda.cuMemsetD32Async(word, 0, 1, stream)
+
+    executable, (_, node, _) = cuda.capture(stream, enqueue)
+    assert cuda.emulator.launch_count() == 0
+    cuda.replay(executable, stream)
+    cuda.cuGraphNodeSetEnabled(executable, node, 0)
+    cuda.emulator.count_launches_only(True)
+    cuda.cuGraphLaunch(executable, stream)
+    cuda.emulator.count_launches_only(False)
+    assert (cuda.emulator.launch_count(), cuda.emulator.calls("cuGraphLaunch")) == (3, 2)

@@ -58,7 +58,7 @@ void capture_leave(Stream *stream) {
     capture->streams[stream->lane] = NULL;
     stream->capture = NULL;
     if (stream->lane == 0)
-        graph_release(finish(capture));
+        graph_destroy(finish(capture));
 }
 
 /* ---- Calls that conflict with a capture ---- */
@@ -127,6 +127,8 @@ CUresult capture_add(Stream *stream, Op *op) {
     if (op->kind == OP_KERNEL)
         op->kernel.overlaps &= last && last->kind == OP_KERNEL;
     Op **link = op->kind == OP_KERNEL && op->kernel.overlaps ? &last->next : capture->end_of_nodes;
+    driver.captured_kernels += op->kind == OP_KERNEL;
+    op->node.id = new_id();
     op->next = *link;
     *link = capture->last_nodes[stream->lane] = op;
     if (!op->next)
@@ -178,8 +180,7 @@ CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode) {
     REQUIRE(mode <= CU_STREAM_CAPTURE_MODE_RELAXED, INVALID_VALUE);
     REQUIRE(!stream->legacy, STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(!stream->capture, ILLEGAL_STATE);
-    Graph *graph = allocate(sizeof *graph);
-    *graph = (Graph){.refs = 1, .id = new_id(), .space = stream->space};
+    Graph *graph = graph_new(stream->space);
     Capture *capture = allocate(sizeof *capture);
     *capture = (Capture){
         .next = captures,
@@ -218,14 +219,11 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph_handle) {
     if (result == CUDA_SUCCESS && graph_handle)
         *graph_handle = handle_open(KIND_GRAPH, graph);
     else
-        graph_release(graph);
+        graph_destroy(graph);
     return result;
 }
 
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
-    ENTER(cuStreamIsCapturing);
-    Stream *stream;
-    TRY(stream_get(handle, &stream));
+static CUresult read_status(const Stream *stream, CUstreamCaptureStatus *status) {
     REQUIRE(status, INVALID_VALUE);
     FOR_EACH_CAPTURE(capture)
         REQUIRE(!stream->legacy || !blocks_legacy(capture, stream), STREAM_CAPTURE_IMPLICIT);
@@ -233,6 +231,50 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
               : stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                              : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
+    ENTER(cuStreamIsCapturing);
+    Stream *stream;
+    TRY(stream_get(handle, &stream));
+    return read_status(stream, status);
+}
+
+/* It gives no unfinished graph, and no dependencies that a wait for an event has added. */
+static CUresult describe(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
+                         CUgraph *graph, const CUgraphNode **dependencies, size_t *count) {
+    Stream *stream;
+    TRY(stream_get(handle, &stream));
+    TRY(read_status(stream, status));
+    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return CUDA_SUCCESS;
+    REQUIRE(!graph && !((dependencies || count) && stream->after_wait), NOT_SUPPORTED);
+    Op *last = stream->capture->last_nodes[stream->lane];
+    if (id)
+        *id = stream->capture->id;
+    if (dependencies)
+        *dependencies = last ? graph_node_handle(stream->capture->graph, last) : NULL;
+    if (count)
+        *count = last != NULL;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                   CUgraph *graph, const CUgraphNode **dependencies,
+                                   size_t *count) {
+    ENTER(cuStreamGetCaptureInfo_v2);
+    return describe(handle, status, id, graph, dependencies, count);
+}
+
+CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                   CUgraph *graph, const CUgraphNode **dependencies,
+                                   const CUgraphEdgeData **edges, size_t *count) {
+    static const CUgraphEdgeData ordinary;
+    ENTER(cuStreamGetCaptureInfo_v3);
+    REQUIRE(dependencies || !edges, INVALID_VALUE);
+    if (edges)
+        *edges = &ordinary;
+    return describe(handle, status, id, graph, dependencies, count);
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {

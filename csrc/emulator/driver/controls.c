@@ -109,6 +109,7 @@ char *gpuisoEmulatorReport(const char *topic) {
     } reports[] = {
         {"calls", report_calls},
         {"calls with the GIL", report_calls_with_gil},
+        {"kernels", report_kernels},
         {"handles", report_handles},
         {"log", report_undefined_behaviour},
         {"fault", report_fault},

@@ -28,7 +28,7 @@ bool gpuisoEmulatorCountLaunchesOnly(bool enabled);
 void gpuisoEmulatorWatchGil(int (*holds_gil)(void));
 
 /* Returns lines of text, to be freed with gpuisoEmulatorFreeReport. The topics are "calls",
- * "calls with the GIL", "handles", "log", "fault", "lazy loads" and "partitions". */
+ * "calls with the GIL", "kernels", "handles", "log", "fault", "lazy loads" and "partitions". */
 char *gpuisoEmulatorReport(const char *topic);
 void gpuisoEmulatorFreeReport(char *report);
 

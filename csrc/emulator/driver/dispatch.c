@@ -63,6 +63,10 @@ static uint64_t calls_ever(Entry entry) {
         return calls[entry] + counting_total(TALLY_LAUNCH_EX);
     case ENTRY_cuLaunchCooperativeKernel:
         return calls[entry] + counting_total(TALLY_LAUNCH_COOPERATIVE);
+    case ENTRY_cuGraphLaunch:
+        return calls[entry] + counting_total(TALLY_GRAPH_LAUNCH);
+    case ENTRY_cuGraphExecKernelNodeSetParams_v2:
+        return calls[entry] + counting_total(TALLY_NODE_UPDATE);
     case ENTRY_cuCtxGetCurrent:
         return calls[entry] + counting_total(TALLY_GET_CURRENT);
     default:
@@ -76,6 +80,16 @@ void report_calls(FILE *out) {
                 (unsigned long long)(calls_ever(entry) - calls_at_reset[entry]));
 }
 
+void report_kernels(FILE *out) {
+    static const Entry launches[] = {
+        ENTRY_cuLaunchKernel, ENTRY_cuLaunchKernelEx, ENTRY_cuLaunchCooperativeKernel,
+    };
+    uint64_t count = driver.replayed_kernels - driver.captured_kernels;
+    for (size_t i = 0; i < LENGTH(launches); i++)
+        count += calls_ever(launches[i]) - calls_at_reset[launches[i]];
+    fprintf(out, "%llu", (unsigned long long)count);
+}
+
 void report_calls_with_gil(FILE *out) {
     for (Entry entry = 0; entry < ENTRY_COUNT; entry++)
         if (called_with_gil[entry])
@@ -83,6 +97,7 @@ void report_calls_with_gil(FILE *out) {
 }
 
 void reset_calls(void) {
+    driver.captured_kernels = driver.replayed_kernels = 0;
     for (Entry entry = 0; entry < ENTRY_COUNT; entry++)
         calls_at_reset[entry] = calls_ever(entry);
 }

@@ -151,7 +151,8 @@ typedef struct {
     unsigned refs;
     uint64_t id; /* an executable graph's copy keeps its original's */
     Space space;
-    Op *nodes; /* in an order that respects every dependency */
+    Op *nodes;        /* in an order that respects every dependency */
+    unsigned kernels; /* of an executable graph: how many a launch runs */
 } Graph;
 
 typedef enum { ON_DEVICE, PINNED, PAGEABLE } Residence;
@@ -192,6 +193,11 @@ struct Op {
     bool awaited;      /* by an OP_WAIT */
     bool touches_host; /* it has been given pinned memory */
     atomic_bool cancel;
+    struct {
+        uint64_t id;        /* a copy keeps its original's */
+        CUgraphNode handle; /* NULL until somebody asks for it */
+        bool disabled;
+    } node;
     union {
         uint64_t reached_ns; /* OP_MARK */
         Op *target;          /* OP_WAIT */
@@ -249,6 +255,7 @@ typedef struct {
     char fault_message[MESSAGE_SIZE];
     uint64_t last_id;
     uint64_t lazy_loads;
+    uint64_t captured_kernels, replayed_kernels; /* since the calls were reset */
     bool load_stalled; /* a load is waiting for the device, and other calls wait for it */
     int (*holds_gil)(void); /* if set, says whether the calling thread holds Python's lock */
 } Driver;
@@ -292,6 +299,7 @@ static inline uint64_t new_id(void) { return ++driver.last_id; }
 
 bool inject_failure(const char *name, uint64_t nth, CUresult code);
 void report_calls(FILE *out);
+void report_kernels(FILE *out);
 void report_calls_with_gil(FILE *out);
 void reset_calls(void);
 void clear_failures(void);
@@ -313,7 +321,13 @@ CUresult output_flush_all(Space space, CUresult waited); /* ends a wait, and ret
 
 /* One thread's calls while launches are only counted. Only that thread writes it. */
 typedef enum {
-    TALLY_LAUNCH, TALLY_LAUNCH_EX, TALLY_LAUNCH_COOPERATIVE, TALLY_GET_CURRENT, TALLY_KINDS
+    TALLY_LAUNCH,
+    TALLY_LAUNCH_EX,
+    TALLY_LAUNCH_COOPERATIVE,
+    TALLY_GRAPH_LAUNCH,
+    TALLY_NODE_UPDATE,
+    TALLY_GET_CURRENT,
+    TALLY_KINDS
 } TallyKind;
 typedef struct Tally {
     _Alignas(128) _Atomic uint64_t calls[TALLY_KINDS];
@@ -449,7 +463,7 @@ CUresult stream_submit(Stream *stream, Op *op); /* takes the reference; sleeps i
 
 void events_leave_space(Space space);
 
-/* ---- capture.c, graph.c ---- */
+/* ---- capture.c, graph.c, replay.c ---- */
 
 CUresult capture_add(Stream *stream, Op *op);
 CUresult capture_record(Stream *stream, Event *event);
@@ -461,7 +475,12 @@ CUresult capture_check_stream(const Stream *stream);
 CUresult capture_check_event(const Event *event);
 CUresult capture_check_space(Space space);
 
+Graph *graph_new(Space space);
 void graph_release(Graph *graph);
+void graph_destroy(Graph *graph); /* closes its nodes' handles too */
+const CUgraphNode *graph_node_handle(const Graph *graph, Op *node);
+/* NULL unless the node is one of `graph`, or of its original. */
+Op **graph_find_node(Graph *graph, CUgraphNode handle);
 
 /* ---- arena.c, regions.c, memory.c, pool.c ---- */
 

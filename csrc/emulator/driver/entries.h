@@ -80,12 +80,20 @@ ENTRY(cuStreamWaitEvent, , 3020, HEALTH, CUstream, CUevent, unsigned)
 ENTRY(cuStreamBeginCapture, _v2, 10010, HEALTH, CUstream, CUstreamCaptureMode)
 ENTRY(cuStreamEndCapture, , 10000, HEALTH, CUstream, CUgraph *)
 ENTRY(cuStreamIsCapturing, , 10000, HEALTH, CUstream, CUstreamCaptureStatus *)
+ENTRY(cuStreamGetCaptureInfo, _v2, 11030, HEALTH, CUstream, CUstreamCaptureStatus *, cuuint64_t *,
+      CUgraph *, const CUgraphNode **, size_t *)
+ENTRY(cuStreamGetCaptureInfo, _v3, 12030, HEALTH, CUstream, CUstreamCaptureStatus *, cuuint64_t *,
+      CUgraph *, const CUgraphNode **, const CUgraphEdgeData **, size_t *)
 ENTRY(cuThreadExchangeStreamCaptureMode, , 10010, INIT | LOCK_FREE, CUstreamCaptureMode *)
+ENTRY(cuGraphCreate, , 10000, HEALTH, CUgraph *, unsigned)
+ENTRY(cuGraphAddKernelNode, _v2, 12000, CONTEXT, CUgraphNode *, CUgraph, const CUgraphNode *,
+      size_t, const CUDA_KERNEL_NODE_PARAMS *)
 ENTRY(cuGraphInstantiateWithFlags, , 11040, CONTEXT, CUgraphExec *, CUgraph, unsigned long long)
 ENTRY(cuGraphLaunch, , 10000, CONTEXT, CUgraphExec, CUstream)
 ENTRY(cuGraphGetNodes, , 10000, HEALTH, CUgraph, CUgraphNode *, size_t *)
 ENTRY(cuGraphExecKernelNodeSetParams, _v2, 12000, HEALTH, CUgraphExec, CUgraphNode,
       const CUDA_KERNEL_NODE_PARAMS *)
+ENTRY(cuGraphNodeSetEnabled, , 11060, HEALTH, CUgraphExec, CUgraphNode, unsigned)
 ENTRY(cuGraphDestroy, , 10000, HEALTH, CUgraph)
 ENTRY(cuGraphExecDestroy, , 10000, HEALTH, CUgraphExec)
 

@@ -1,15 +1,15 @@
-/* Captured graphs, which never change, and their executable instances, whose kernel nodes can. */
+/* Graphs and their nodes. */
 #include "launch.h"
 
 typedef struct {
-    Graph *graph;
-    Op *last_launch;
-} GraphExec;
-
-typedef struct {
-    uint64_t graph_id;
-    size_t index;
+    uint64_t graph_id, id;
 } Node;
+
+Graph *graph_new(Space space) {
+    Graph *graph = allocate(sizeof *graph);
+    *graph = (Graph){.refs = 1, .id = new_id(), .space = space};
+    return graph;
+}
 
 void graph_release(Graph *graph) {
     if (--graph->refs > 0)
@@ -21,61 +21,99 @@ void graph_release(Graph *graph) {
     free(graph);
 }
 
-static Graph *graph_retain(Graph *graph) {
-    graph->refs++;
-    return graph;
-}
-
-static CUresult check_modules_loaded(const Graph *graph) {
-    for (const Op *node = graph->nodes; node; node = node->next) {
-        if (node->kind == OP_KERNEL && !node->kernel.module->handle) {
-            undefined_behaviour("the module of kernel '%s' has been unloaded",
-                                node->kernel.code->name);
-            return CUDA_ERROR_INVALID_VALUE;
+void graph_destroy(Graph *graph) {
+    for (const Op *op = graph->nodes; op; op = op->next) {
+        if (op->node.handle) {
+            free(handle_peek(KIND_GRAPH_NODE, op->node.handle));
+            handle_close(KIND_GRAPH_NODE, op->node.handle);
         }
     }
-    return CUDA_SUCCESS;
+    graph_release(graph);
 }
 
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph graph_handle,
-                                     unsigned long long flags) {
-    ENTER(cuGraphInstantiateWithFlags);
-    unsigned long long harmless = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH |
-                                  CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
-    Graph *graph = handle_use(KIND_GRAPH, graph_handle);
-    REQUIRE(handle && graph && !(flags & ~harmless), INVALID_VALUE);
-    TRY(check_modules_loaded(graph));
-    GraphExec *exec = allocate(sizeof *exec);
-    exec->graph = graph_retain(graph);
-    *handle = handle_open(KIND_GRAPH_EXEC, exec);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
-    ENTER(cuGraphLaunch);
-    Stream *stream;
-    TRY(stream_get_in_current(stream_handle, &stream));
-    GraphExec *exec = handle_use(KIND_GRAPH_EXEC, handle);
-    REQUIRE(exec && exec->graph->space.id == stream->space.id, INVALID_VALUE);
-    TRY(capture_check_stream(stream));
-    TRY(check_modules_loaded(exec->graph));
-    /* Launches of one instance never overlap, whatever their streams. */
-    queue_push_wait(stream, exec->last_launch);
-    op_release(exec->last_launch);
-    exec->last_launch = op_new(OP_GRAPH, 0);
-    exec->last_launch->graph = graph_retain(exec->graph);
-    return stream_submit(stream, op_retain(exec->last_launch));
-}
-
-static CUgraphNode handle_of_node(const Graph *graph, size_t index) {
-    FOR_EACH_HANDLE(KIND_GRAPH_NODE, handle) {
-        const Node *node = handle_peek(KIND_GRAPH_NODE, handle);
-        if (node->graph_id == graph->id && node->index == index)
-            return handle;
+const CUgraphNode *graph_node_handle(const Graph *graph, Op *op) {
+    if (!op->node.handle) {
+        Node *node = allocate(sizeof *node);
+        *node = (Node){graph->id, op->node.id};
+        op->node.handle = handle_open(KIND_GRAPH_NODE, node);
     }
-    Node *node = allocate(sizeof *node);
-    *node = (Node){graph->id, index};
-    return handle_open(KIND_GRAPH_NODE, node);
+    return &op->node.handle;
+}
+
+Op **graph_find_node(Graph *graph, CUgraphNode handle) {
+    const Node *node = handle_use(KIND_GRAPH_NODE, handle);
+    if (node && node->graph_id == graph->id)
+        for (Op **link = &graph->nodes; *link; link = &(*link)->next)
+            if ((*link)->node.id == node->id)
+                return link;
+    return NULL;
+}
+
+CUresult node_load(const CUDA_KERNEL_NODE_PARAMS *params) {
+    REQUIRE(params, INVALID_VALUE);
+    REQUIRE(params->func || !params->kern, NOT_SUPPORTED);
+    return function_load(params->func);
+}
+
+CUresult node_op_new(const CUDA_KERNEL_NODE_PARAMS *params, Space space, LaunchMode mode, Op **op) {
+    Function *function = handle_use(KIND_FUNCTION, params->func);
+    REQUIRE(function && function->module->space.id == space.id, INVALID_VALUE);
+    REQUIRE(!(mode.cooperative && params->extra), INVALID_VALUE);
+    CUlaunchConfig config = {
+        params->gridDimX,  params->gridDimY,  params->gridDimZ,       params->blockDimX,
+        params->blockDimY, params->blockDimZ, params->sharedMemBytes, NULL, NULL, 0,
+    };
+    return kernel_op_new(function, &config, mode, params->kernelParams, params->extra, op);
+}
+
+CUresult cuGraphCreate(CUgraph *handle, unsigned flags) {
+    ENTER(cuGraphCreate);
+    REQUIRE(handle && flags == 0, INVALID_VALUE);
+    *handle = handle_open(KIND_GRAPH, graph_new((Space){0}));
+    return CUDA_SUCCESS;
+}
+
+/* A new node runs as early as its dependencies allow, so that a missing one shows. */
+static CUresult place_after(Graph *graph, const CUgraphNode *dependencies, size_t count,
+                            Op ***place) {
+    REQUIRE(dependencies || count == 0, INVALID_VALUE);
+    Op **link = &graph->nodes;
+    for (size_t i = 0; i < count; i++) {
+        Op **found = graph_find_node(graph, dependencies[i]);
+        REQUIRE(found, INVALID_VALUE);
+        for (size_t earlier = 0; earlier < i; earlier++)
+            REQUIRE(dependencies[earlier] != dependencies[i], INVALID_VALUE);
+        for (Op *later = *link; later; later = later->next)
+            if (later == *found)
+                link = &later->next;
+    }
+    while (*link && (*link)->kind == OP_KERNEL && (*link)->kernel.overlaps)
+        link = &(*link)->next;
+    *place = link;
+    return CUDA_SUCCESS;
+}
+
+/* The node runs on the current context's SMs, wherever the graph is launched. */
+CUresult cuGraphAddKernelNode_v2(CUgraphNode *node_handle, CUgraph handle,
+                                 const CUgraphNode *dependencies, size_t count,
+                                 const CUDA_KERNEL_NODE_PARAMS *params) {
+    ENTER(cuGraphAddKernelNode_v2);
+    TRY(node_load(params));
+    Context *context;
+    TRY(context_get(NULL, &context));
+    Graph *graph = handle_use(KIND_GRAPH, handle);
+    REQUIRE(node_handle && graph, INVALID_VALUE);
+    REQUIRE(!graph->nodes || graph->space.id == context->space.id, NOT_SUPPORTED);
+    Op **link, *op;
+    TRY(place_after(graph, dependencies, count, &link));
+    LaunchMode mode = {.sm_count = context->sm_count, .sms = context->sms};
+    TRY(node_op_new(params, context->space, mode, &op));
+    graph->space = context->space;
+    op->node.id = new_id();
+    op->next = *link;
+    *link = op;
+    *node_handle = *graph_node_handle(graph, op);
+    return CUDA_SUCCESS;
 }
 
 /* No order is promised, so the last node comes first. */
@@ -86,51 +124,13 @@ CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count) {
     size_t total = 0;
     for (const Op *node = graph->nodes; node; node = node->next)
         total++;
-    for (size_t i = 0; nodes && i < *count; i++)
-        nodes[i] = i < total ? handle_of_node(graph, total - 1 - i) : NULL;
+    for (size_t i = total; nodes && i < *count; i++)
+        nodes[i] = NULL;
+    size_t place = total;
+    for (Op *node = graph->nodes; nodes && node; node = node->next)
+        if (--place < *count)
+            nodes[place] = *graph_node_handle(graph, node);
     *count = nodes ? smaller(*count, total) : total;
-    return CUDA_SUCCESS;
-}
-
-/* The original, and launches already queued, keep the nodes that they have. */
-static void own_nodes(GraphExec *exec) {
-    if (exec->graph->refs == 1)
-        return;
-    Graph *copy = allocate(sizeof *copy);
-    *copy = (Graph){.refs = 1, .id = exec->graph->id, .space = exec->graph->space};
-    Op **end = &copy->nodes;
-    for (const Op *node = exec->graph->nodes; node; node = node->next, end = &(*end)->next)
-        *end = op_copy_node(node);
-    graph_release(exec->graph);
-    exec->graph = copy;
-}
-
-CUresult cuGraphExecKernelNodeSetParams_v2(CUgraphExec handle, CUgraphNode node_handle,
-                                           const CUDA_KERNEL_NODE_PARAMS *params) {
-    ENTER(cuGraphExecKernelNodeSetParams_v2);
-    REQUIRE(params, INVALID_VALUE);
-    REQUIRE(params->func || !params->kern, NOT_SUPPORTED);
-    TRY(function_load(params->func));
-    GraphExec *exec = handle_use(KIND_GRAPH_EXEC, handle);
-    const Node *node = handle_use(KIND_GRAPH_NODE, node_handle);
-    Function *function = handle_use(KIND_FUNCTION, params->func);
-    REQUIRE(exec && node && function && node->graph_id == exec->graph->id, INVALID_VALUE);
-    REQUIRE(function->module->space.id == exec->graph->space.id, INVALID_VALUE);
-    own_nodes(exec);
-    Op **link = &exec->graph->nodes;
-    for (size_t i = 0; i < node->index; i++)
-        link = &(*link)->next;
-    Op *before = *link;
-    REQUIRE(before->kind == OP_KERNEL, INVALID_VALUE);
-    CUlaunchConfig config = {
-        params->gridDimX,  params->gridDimY,  params->gridDimZ,       params->blockDimX,
-        params->blockDimY, params->blockDimZ, params->sharedMemBytes, NULL, NULL, 0,
-    };
-    TRY(kernel_op_new(function, &config, before->kernel.mode, params->kernelParams, params->extra,
-                      link));
-    (*link)->next = before->next;
-    (*link)->kernel.overlaps = before->kernel.overlaps;
-    op_release(before);
     return CUDA_SUCCESS;
 }
 
@@ -138,25 +138,7 @@ CUresult cuGraphDestroy(CUgraph handle) {
     ENTER(cuGraphDestroy);
     Graph *graph = handle_use(KIND_GRAPH, handle);
     REQUIRE(graph, INVALID_VALUE);
-    FOR_EACH_HANDLE(KIND_GRAPH_NODE, node_handle) {
-        Node *node = handle_peek(KIND_GRAPH_NODE, node_handle);
-        if (node->graph_id == graph->id) {
-            handle_close(KIND_GRAPH_NODE, node_handle);
-            free(node);
-        }
-    }
     handle_close(KIND_GRAPH, handle);
-    graph_release(graph);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec handle) {
-    ENTER(cuGraphExecDestroy);
-    GraphExec *exec = handle_use(KIND_GRAPH_EXEC, handle);
-    REQUIRE(exec, INVALID_VALUE);
-    handle_close(KIND_GRAPH_EXEC, handle);
-    op_release(exec->last_launch);
-    graph_release(exec->graph);
-    free(exec);
+    graph_destroy(graph);
     return CUDA_SUCCESS;
 }

@@ -23,6 +23,12 @@ CUresult launch_check_block(const CUlaunchConfig *config, unsigned *threads);
 CUresult kernel_op_new(Function *function, const CUlaunchConfig *config, LaunchMode mode,
                        void **params, void **extra, Op **op);
 
+/* ---- graph.c ---- */
+
+CUresult node_load(const CUDA_KERNEL_NODE_PARAMS *params); /* sleeps, so it comes first */
+/* Checks a kernel node whose function must be in `space`, and makes its op. */
+CUresult node_op_new(const CUDA_KERNEL_NODE_PARAMS *params, Space space, LaunchMode mode, Op **op);
+
 /* ---- cluster.c ---- */
 
 /* The cluster that a launch gets, or zeros, and its number of blocks, or 0. */

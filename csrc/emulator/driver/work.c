@@ -16,6 +16,7 @@ Op *op_copy_node(const Op *node) {
     Op *copy = memcpy(allocate(sizeof *node + payload), node, sizeof *node + payload);
     copy->refs = 1;
     copy->next = NULL;
+    copy->node.handle = NULL;
     if (copy->kind == OP_KERNEL)
         copy->kernel.module->refs++;
     return copy;
@@ -137,7 +138,7 @@ static void print_text(void *context, const char *text, size_t length) {
 static unsigned count_dependents(const Op *op) {
     unsigned count = 0;
     for (; op->kind == OP_KERNEL && !op->awaited && op->next; op = op->next, count++)
-        if (op->next->kind != OP_KERNEL || !op->next->kernel.overlaps)
+        if (op->next->kind != OP_KERNEL || !op->next->kernel.overlaps || op->next->node.disabled)
             break;
     return count;
 }
@@ -207,9 +208,13 @@ static CUresult run(Job *job, const Op *op) {
     case OP_HOST_FUNCTION:
         return run_host_function(op);
     case OP_GRAPH:
-        for (const Op *node = op->graph->nodes; node; node = node->next)
-            if (node->kind != OP_KERNEL || !node->kernel.overlaps) /* else its primary ran it */
-                TRY(run(job, node));
+        for (const Op *node = op->graph->nodes; node; node = node->next) {
+            if (node->node.disabled)
+                continue;
+            TRY(run(job, node));
+            for (unsigned ran_too = count_dependents(node); ran_too > 0; ran_too--)
+                node = node->next;
+        }
         return CUDA_SUCCESS;
     default:
         return CUDA_SUCCESS;
@@ -233,7 +238,7 @@ typedef bool Predicate(const Op *op, const void *subject);
 static bool any_of(const Op *ops, Predicate *matches, const void *subject) {
     for (const Op *op = ops; op; op = op->next)
         if (op->kind == OP_GRAPH ? any_of(op->graph->nodes, matches, subject)
-                                 : matches(op, subject))
+                                 : !op->node.disabled && matches(op, subject))
             return true;
     return false;
 }
