@@ -29,7 +29,7 @@ CORE_SOURCES = {"registry": ["registry"], "heap": ["heap", "placement", "blocks"
 # Cython's error paths make `cdef inline` functions look too large for the compiler to inline.
 HOT_FLAGS = {
     name: ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
-    for name in ("launcher", "arguments", "numbers", "dispatch")
+    for name in ("launcher", "arguments", "numbers", "dispatch", "enqueue", "bound")
 }
 
 

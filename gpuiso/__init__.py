@@ -5,7 +5,7 @@ import sys as _sys
 import typing as _typing
 
 try:
-    from gpuiso._native.launch.arguments import Struct
+    from gpuiso._native.launch.values import Struct, Variable
 except ModuleNotFoundError as error:
     if not (error.name or "").startswith("gpuiso._native"):
         raise
@@ -29,9 +29,10 @@ from gpuiso._base.types import (
 )
 from gpuiso._native.buffers.buffer import Buffer
 from gpuiso._native.device.discovery import emulator_path
+from gpuiso._native.launch.bound import BoundLaunch
 from gpuiso._native.launch.graph import Graph
 from gpuiso._native.launch.kernel import KernelHandle, Module
-from gpuiso._native.launch.launcher import BoundLaunch, Launcher
+from gpuiso._native.launch.launcher import Launcher
 from gpuiso._native.tenant.stream import Event, Stream
 from gpuiso._registries import KernelRegistry, MemoryRegistry
 from gpuiso.errors import (
@@ -64,7 +65,7 @@ for _former in ("_measure", "_params", "_types"):
 # These load on first use, which keeps `import gpuiso` close to numpy's own time.
 _ON_DEMAND = {
     "gpuiso._native.launch.dispatch": ("TritonKernel", "TritonLauncher"),
-    "gpuiso.measuring": ("Measurement", "Timing", "measure"),
+    "gpuiso.measuring": ("Comparison", "Measurement", "Timing", "compare", "measure"),
     "gpuiso.sandbox": ("Sandbox",),
     "gpuiso.streams": (
         "ActorHints",
@@ -80,7 +81,7 @@ _ON_DEMAND = {
 
 if _typing.TYPE_CHECKING:
     from gpuiso._native.launch.dispatch import TritonKernel, TritonLauncher
-    from gpuiso.measuring import Measurement, Timing, measure
+    from gpuiso.measuring import Comparison, Measurement, Timing, compare, measure
     from gpuiso.sandbox import Sandbox
     from gpuiso.streams import (
         ActorHints,
@@ -110,6 +111,7 @@ __all__ = [
     "BoundLaunch",
     "Buffer",
     "ClosedError",
+    "Comparison",
     "CompileError",
     "CudaOperation",
     "CudaStreamConfig",
@@ -156,8 +158,10 @@ __all__ = [
     "TritonLauncher",
     "TypeMismatchWarning",
     "UnsupportedError",
+    "Variable",
     "WorkerCrashedError",
     "WorkloadKind",
+    "compare",
     "emulator_path",
     "measure",
 ]

@@ -180,7 +180,7 @@ class Step(NamedTuple):
 
 
 COMPARISON = "tests/ptx/test_whole_kernels.py::test_the_gpu_and_the_emulator_agree"
-LAUNCHES = ["bench/test_launch.py", "bench/test_triton.py", "bench/test_array_arguments.py"]
+LAUNCHES = [f"bench/test_{name}.py" for name in ("launch", "steps", "triton", "array_arguments")]
 NO_GPU_IN_THEM = [
     "--ignore=bench/test_emulator_speed.py",
     "--ignore=bench/test_load_scaling.py",

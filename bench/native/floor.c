@@ -18,6 +18,21 @@ int launch(int times, CUfunction function, CUstream stream, void **params) {
     return status;
 }
 
+/* The step of examples/solver_step.py, where every kernel is saxpy. */
+int solve(int steps, CUfunction saxpy, CUstream stream, float *coupling, float *x, float *v,
+          unsigned grid, unsigned block, int n, float dt) {
+    float force = 0, back = -dt;
+    void *drive[] = {&n, &force, &coupling, &v};
+    void *drift[] = {&n, &dt, &v, &x}, *kick[] = {&n, &back, &x, &v};
+    CUresult status = CUDA_SUCCESS;
+    for (int i = 0; i < 20 * steps && !status; i++) {
+        force = (float)(i % 3) / 4;
+        void **params = i % 20 == 0 ? drive : i % 2 ? drift : kick;
+        status = api.cuLaunchKernel(saxpy, grid, 1, 1, block, 1, 1, 0, stream, params, NULL);
+    }
+    return status;
+}
+
 int alloc_and_free(int times) {
     CUresult status = CUDA_SUCCESS;
     for (CUdeviceptr address; times-- && !status;)

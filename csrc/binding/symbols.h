@@ -37,9 +37,17 @@
     GI_SYMBOL(X, cuStreamBeginCapture, 10010, CUstream, CUstreamCaptureMode) \
     GI_SYMBOL(X, cuStreamEndCapture, 10000, CUstream, CUgraph *) \
     GI_SYMBOL(X, cuStreamIsCapturing, 10000, CUstream, CUstreamCaptureStatus *) \
+    GI_SYMBOL(X, cuStreamGetCaptureInfo, 11030, CUstream, CUstreamCaptureStatus *, uint64_t *, \
+        CUgraph *, const CUgraphNode **, size_t *) \
     GI_SYMBOL(X, cuThreadExchangeStreamCaptureMode, 10010, CUstreamCaptureMode *) \
+    GI_SYMBOL(X, cuGraphCreate, 10000, CUgraph *, unsigned int) \
+    GI_SYMBOL(X, cuGraphAddKernelNode, 12000, CUgraphNode *, CUgraph, const CUgraphNode *, size_t, \
+        const CUDA_KERNEL_NODE_PARAMS *) \
     GI_SYMBOL(X, cuGraphInstantiateWithFlags, 11040, CUgraphExec *, CUgraph, unsigned long long) \
     GI_SYMBOL(X, cuGraphLaunch, 10000, CUgraphExec, CUstream) \
+    GI_SYMBOL(X, cuGraphExecKernelNodeSetParams, 12000, CUgraphExec, CUgraphNode, \
+        const CUDA_KERNEL_NODE_PARAMS *) \
+    GI_SYMBOL(X, cuGraphNodeSetEnabled, 11060, CUgraphExec, CUgraphNode, unsigned int) \
     GI_SYMBOL(X, cuGraphDestroy, 10000, CUgraph) \
     GI_SYMBOL(X, cuGraphExecDestroy, 10000, CUgraphExec) \
     GI_SYMBOL(X, cuEventCreate, 2000, CUevent *, unsigned int) \
@@ -77,6 +85,7 @@
     GI_SYMBOL(X, cuLaunchKernel, 4000, CUfunction, unsigned int, unsigned int, unsigned int, \
         unsigned int, unsigned int, unsigned int, unsigned int, CUstream, void **, void **) \
     GI_SYMBOL(X, cuLaunchKernelEx, 11060, const CUlaunchConfig *, CUfunction, void **, void **) \
+    GI_SYMBOL(X, cuLaunchHostFunc, 10000, CUstream, CUhostFn, void *) \
     GI_SYMBOL(X, cuOccupancyMaxActiveBlocksPerMultiprocessor, 6050, int *, CUfunction, int, \
         size_t) \
     GI_SYMBOL(X, cuOccupancyMaxActiveClusters, 11070, int *, CUfunction, const CUlaunchConfig *) \

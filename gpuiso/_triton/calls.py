@@ -126,6 +126,7 @@ class Caller:
         values: Sequence[Any],
         grid: Any,
         stream: Stream,
+        in_graph: bool,
     ) -> tuple[Route, bool]:
         """Takes a call's arguments, of which `count` came by position, and their plain values.
 
@@ -137,7 +138,7 @@ class Caller:
         added, is_final = dict(self._fixed), True
         steps: list[Step] = []
         if self._tuner:
-            call = Call(self._from(1), grid, positional, added | keywords, stream)
+            call = Call(self._from(1), grid, positional, added | keywords, stream, in_graph)
             config, is_final = self._tuner.choose(call)
             added.update(config.settings)
             if config.pre_hook:
@@ -207,7 +208,8 @@ def _hook_step(variants: Variants, hook: Callable[[Arguments], object]) -> Calla
         ):
             raise UnsupportedError(
                 f"kernel {variants.function.name!r} has a hook, which later launches would skip. "
-                "So it cannot be bound, and a capture takes it only on its own library's arrays"
+                "So it cannot be bound, and a capture takes it only on its own library's arrays, "
+                "and without Variables"
             )
         hook(dict(named))
         if not theirs:

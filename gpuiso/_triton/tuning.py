@@ -43,6 +43,7 @@ class Call(NamedTuple):
     positional: Arguments
     keywords: Arguments
     stream: Stream
+    in_graph: bool  # It is for a replay, whose earlier launches have yet to run.
 
     def launcher(self, config: Config, grid: Any) -> Callable[[], None]:
         """Gives a call that launches it on that grid, with no Python of ours before."""
@@ -119,10 +120,11 @@ class Tuner:
         return (*[value for value in values if not is_array(value)], *map(name_of, dtypes))
 
     def _fastest(self, configs: list[Config], call: Call) -> Config:
-        if self._tenant.capturing or captured_elsewhere(call.stream):
+        if call.in_graph or self._tenant.capturing or captured_elsewhere(call.stream):
+            action = "replaying the graph with them" if call.in_graph else "capturing"
             raise UnsupportedError(
                 f"kernel {self._function.name!r} has yet to be tuned for these arguments, which "
-                "takes real launches. Launch it once before capturing."
+                f"takes real launches. Launch it once before {action}."
             )
         runs = _Runs(self._tenant, self._wrapper, call)
         try:

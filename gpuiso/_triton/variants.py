@@ -16,6 +16,7 @@ from gpuiso._native.buffers.buffer import Buffer
 from gpuiso._native.buffers.protocols import offers_dlpack
 from gpuiso._native.host.locks import Lock
 from gpuiso._native.launch.kernel import KernelHandle, load_kernel
+from gpuiso._native.launch.values import Variable
 from gpuiso._native.launch.variant import Registration, Variant, prepare
 from gpuiso._triton import internals
 from gpuiso._triton.internals import Arguments, Binary, Pointer, leaves
@@ -59,6 +60,8 @@ class Variants:
     def plain(self, value: Any, by_value: bool) -> Any:
         """Gives a Python number for any other, and one object for all constants that are equal."""
         internals.refuse_unsupported(value)
+        if isinstance(value, Variable):
+            raise TypeError("a Variable must be a whole argument, and come in the call itself")
         if isinstance(value, np.generic) and isinstance(item := value.item(), int | float):
             value = item
         if not by_value and isinstance(value, int | float) and not isinstance(value, bool):

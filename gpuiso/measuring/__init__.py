@@ -1,5 +1,7 @@
 """Timing a tenant's work."""
 
-from gpuiso.measuring._measure import Measurement, Timing, measure
+from gpuiso.measuring._comparison import Comparison
+from gpuiso.measuring._measure import compare, measure
+from gpuiso.measuring._measurement import Measurement, Timing
 
-__all__ = ["Measurement", "Timing", "measure"]
+__all__ = ["Comparison", "Measurement", "Timing", "compare", "measure"]

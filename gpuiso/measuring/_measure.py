@@ -1,110 +1,130 @@
-"""Times one bound launch: on the host, there and back, and on the GPU."""
+"""Times work on the host, there and back, and on the GPU. Candidates take turns, run by run."""
 
 from __future__ import annotations
 
 import contextlib
 import math
+import random
 import time
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from numbers import Real
 
-from gpuiso import BoundLaunch
-from gpuiso._base.options import check_count, check_type
-from gpuiso._base.sizes import format_size
-from gpuiso._internal import Allocator, placement_of
-from gpuiso.errors import ClosedError, QuotaExceededError
+from gpuiso import BoundLaunch, Tenant
+from gpuiso._base.options import check_count
+from gpuiso._internal import CacheFlusher
+from gpuiso.measuring._candidate import Candidate, Work, check_callable
+from gpuiso.measuring._comparison import Comparison
+from gpuiso.measuring._measurement import Measurement
+from gpuiso.measuring._progress import Progress
 
-
-class Timing(NamedTuple):
-    """The fastest run, the median and the 99th percentile, in microseconds."""
-
-    min: float
-    p50: float
-    p99: float
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """What measure() found. It prints as a table.
-
-    `enqueue` is the call alone, and `round_trip` the call and the wait for an idle stream. `gpu`
-    is the time between two events around the kernel.
-    """
-
-    enqueue: Timing
-    round_trip: Timing
-    gpu: Timing
-    runs: int
-    flush_l2: bool
-    device: str
-    emulated: bool
-
-    def __str__(self) -> str:
-        rows = {"enqueue": self.enqueue, "round trip": self.round_trip, "GPU time": self.gpu}
-        lines = [f"{'microseconds':<12}" + "".join(f"{name:>11}" for name in Timing._fields)]
-        lines += [
-            f"{name:<12}" + "".join(f"{figure:>11.2f}" for figure in timing)
-            for name, timing in rows.items()
-        ]
-        lines.append(f"{self.runs} runs on {self.device}{', L2 flushed' if self.flush_l2 else ''}")
-        if self.emulated:
-            lines.append("These figures come from the emulator, and say nothing about a GPU.")
-        return "\n".join(lines)
+_USUAL_RUNS = 100
+_WARMUP_SHARE = 0.2  # of a duration
 
 
 def measure(
-    bound_launch: BoundLaunch, *, runs: int = 100, warmup: int = 10, flush_l2: bool = False
+    work: Work | None = None,
+    *,
+    tenant: Tenant | None = None,
+    setup: Callable[[], object] | None = None,
+    duration: float | None = None,
+    runs: int | None = None,
+    warmup: int = 10,
+    flush_l2: bool = False,
+    bound_launch: BoundLaunch | None = None,
 ) -> Measurement:
-    """Launches `warmup + 2 * runs` times, each on an idle stream, and returns the timings.
+    """Times a bound launch, a graph, or with `tenant` any callable that gives that tenant work.
 
-    `flush_l2` overwrites a buffer twice the size of the L2 cache before each run. That buffer is
-    charged to the tenant until the call ends.
+    It runs `warmup + 2 * runs` times, each on idle streams and after an untimed `setup()`. `runs`
+    is 100, or as many as fit in `duration` seconds. `flush_l2` empties the L2 cache before each.
+    `bound_launch` is another name for `work`.
     """
-    check_type(bound_launch, BoundLaunch, "what is measured (from launcher.bind())")
-    runs, warmup = check_count(runs, "runs"), check_count(warmup, "warmup", least=0)
-    tenant, stream = placement_of(bound_launch)
-    device = tenant.context.device
-    start, end = stream.record(), stream.record()
-    scratch_bytes = 2 * device.l2_cache_bytes if flush_l2 else 0
-    try:
-        scratch = Allocator(tenant).alloc(scratch_bytes)
-    except QuotaExceededError as error:
-        raise QuotaExceededError(f"flush_l2 needs {format_size(scratch_bytes)}: {error}") from None
-
-    def on_host() -> tuple[float, float]:
-        scratch.fill_bytes(0, stream=stream)
-        stream.synchronize()
-        began = time.perf_counter_ns()
-        bound_launch()
-        queued = time.perf_counter_ns()
-        stream.synchronize()
-        return (queued - began) / 1000, (time.perf_counter_ns() - began) / 1000
-
-    # In runs of its own, since recording the events would lengthen the round trip.
-    def on_gpu() -> float:
-        scratch.fill_bytes(0, stream=stream)
-        stream.record(start)
-        bound_launch()
-        return 1000 * start.elapsed_ms(stream.record(end))
-
-    try:
-        bound_launch.repeat(warmup)
-        enqueue, round_trip = zip(*[on_host() for _ in range(runs)], strict=True)
-        gpu = tuple([on_gpu() for _ in range(runs)])
-    finally:
-        with contextlib.suppress(ClosedError):
-            scratch.free()
-    return Measurement(
-        enqueue=_summarise(enqueue),
-        round_trip=_summarise(round_trip),
-        gpu=_summarise(gpu),
-        runs=runs,
-        flush_l2=flush_l2,
-        device=device.name,
-        emulated=device.driver.emulated,
-    )
+    chosen = bound_launch if work is None else work
+    if chosen is None or (work is not None and bound_launch is not None):
+        raise TypeError("measure() takes one piece of work: a bound launch, a graph or a callable")
+    candidate = Candidate(chosen, "the work", tenant, _checked(setup))
+    _take_turns([candidate], duration, runs, warmup, flush_l2, lambda fraction: None)
+    return candidate.result()
 
 
-def _summarise(samples: tuple[float, ...]) -> Timing:
-    ranked = sorted(samples)
-    return Timing(ranked[0], *(ranked[math.ceil(len(ranked) * n / 100) - 1] for n in (50, 99)))
+def compare(
+    candidates: Mapping[str, Work],
+    *,
+    tenant: Tenant | None = None,
+    setup: Callable[[], object] | None = None,
+    duration: float | None = None,
+    runs: int | None = None,
+    warmup: int = 10,
+    flush_l2: bool = False,
+) -> Comparison:
+    """Measures each candidate as measure() would, in turns, and ranks them by their GPU time.
+
+    `duration` is for all of them together.
+    """
+    if not isinstance(candidates, Mapping):
+        raise TypeError(f"compare() takes a dict of work by name, not {type(candidates).__name__}")
+    if not candidates:
+        raise ValueError("compare() needs at least one candidate")
+    named = {
+        name: Candidate(work, f"candidate {name!r}", tenant, _checked(setup))
+        for name, work in candidates.items()
+    }
+    with contextlib.closing(Progress(f"Comparing {len(named)} candidates")) as progress:
+        _take_turns(list(named.values()), duration, runs, warmup, flush_l2, progress.show)
+    return Comparison({name: candidate.result() for name, candidate in named.items()})
+
+
+def _checked(setup: Callable[[], object] | None) -> Callable[[], object] | None:
+    if setup is not None:
+        check_callable(setup, "setup")
+    return setup
+
+
+def _seconds_in(duration: object) -> float:
+    if duration is None:
+        return math.inf
+    if isinstance(duration, bool) or not isinstance(duration, Real):
+        raise TypeError(f"duration must be a number of seconds, not {type(duration).__name__}")
+    if not 0 < float(duration) < math.inf:
+        raise ValueError(f"duration must be a finite number of seconds above 0, not {duration}")
+    return float(duration)
+
+
+def _take_turns(
+    candidates: list[Candidate],
+    duration: float | None,
+    runs: int | None,
+    warmup: int,
+    flush_l2: bool,
+    show: Callable[[float], None],
+) -> None:
+    seconds, warmup = _seconds_in(duration), check_count(warmup, "warmup", least=0)
+    rounds = _USUAL_RUNS if duration is None else math.inf
+    if runs is not None:
+        rounds = check_count(runs, "runs")
+    shuffle = random.Random().shuffle  # So that nobody always follows the same neighbour.
+    with contextlib.ExitStack() as cleanup:
+        for tenant in {each.tenant for each in candidates} if flush_l2 else ():
+            flusher = cleanup.enter_context(contextlib.closing(CacheFlusher(tenant)))
+            for each in candidates:
+                each.flusher = flusher if each.tenant is tenant else each.flusher
+        start, done = time.perf_counter(), 0
+
+        def spent() -> float:
+            return (time.perf_counter() - start) / seconds
+
+        def play_round(run: Callable[[Candidate], None], weight: int) -> None:
+            nonlocal done
+            shuffle(candidates)
+            for candidate in candidates:
+                run(candidate)
+                done += weight
+                show(max(spent(), done / len(candidates) / (warmup + 2 * rounds)))
+
+        for _ in range(warmup):
+            play_round(Candidate.warm_up, 1)
+            if spent() >= _WARMUP_SHARE:
+                break
+        played = 0
+        while played < rounds and (played == 0 or spent() < 1):
+            play_round(Candidate.sample, 2)
+            played += 1

@@ -167,7 +167,7 @@ def test_a_launch_makes_no_python_frame_and_allocates_nothing(tenant, vec_add):
         bound()
         bound.repeat(2)
 
-    for _ in range(20):
+    for _ in range(30):  # The repeat has built its chain by then.
         launch_all()
     tracemalloc.start()
     launch_all()

@@ -83,6 +83,10 @@ def test_the_judge_gives_right_verdicts_while_its_own_tenant_computes(each_drive
     assert int(re.search(r"(\d+) answers, all right", resident)[1]) > 0
 
 
+def test_the_solvers_step_is_right(each_driver_version):
+    assert "50 steps, verified" in output_of("examples/solver_step.py")
+
+
 def test_the_triton_matmul_is_right(each_driver_version):
     assert "verified" in output_of("examples/triton_kernel.py")
 

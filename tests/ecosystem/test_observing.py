@@ -1,4 +1,4 @@
-"""measure(), stats, metrics, reprs and docstrings."""
+"""Stats, metrics, reprs and docstrings."""
 
 import dataclasses
 import inspect
@@ -7,40 +7,7 @@ import pytest
 
 import gpuiso
 import gpuiso.testing
-from gpuiso import InvalidHandleError, QuotaExceededError, measure
-
-
-def test_measure_tells_the_kernels_time_from_the_launchs(runtime, probes):
-    found = measure(probes.kernel("spin").configure(1, 1).bind(5), runs=5, warmup=1)
-    for timing in (found.enqueue, found.round_trip, found.gpu):
-        assert 0 < timing.min <= timing.p50 <= timing.p99
-    assert min(found.gpu.min, found.round_trip.min) > 4900
-    assert found.enqueue.min < found.round_trip.min
-    assert runtime.stats().launches == 11
-    lines = str(found).splitlines()
-    assert [line.split()[0] for line in lines[1:4]] == ["enqueue", "round", "GPU"]
-    assert ("from the emulator" in lines[-1]) == runtime.info.emulated
-
-
-def test_flushing_l2_borrows_memory_from_the_tenant(emulator, runtime, tenant, probes):
-    stream = tenant.create_stream()
-    bound = probes.kernel("nothing").configure(1, 1, stream=stream).bind()
-    assert "L2 flushed" in str(measure(bound, runs=2, flush_l2=True))
-    assert emulator.calls("cuMemsetD8Async") == 1 + 4
-    assert tenant.stats().peak_bytes == 2 * runtime.info.l2_cache_bytes
-    assert tenant.stats().bytes_in_use == 0
-
-
-def test_measure_refuses_what_it_cannot_do(runtime):
-    tenant = runtime.create_tenant("a", memory_limit="1KiB")
-    ptx = ".version 8.0\n.target sm_75\n.address_size 64\n.entry k() { ret; }"
-    launcher = tenant.load_kernel(ptx, "k").configure(1, 1)
-    with pytest.raises(TypeError, match="bind"):
-        measure(launcher)
-    with pytest.raises(ValueError, match="runs"):
-        measure(launcher.bind(), runs=0)
-    with pytest.raises(QuotaExceededError, match="flush_l2 needs"):
-        measure(launcher.bind(), flush_l2=True)
+from gpuiso import InvalidHandleError
 
 
 def test_the_runtimes_counters_include_closed_tenants(runtime, tenant, other, increment, counter):

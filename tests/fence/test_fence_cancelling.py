@@ -148,7 +148,8 @@ def test_a_cancel_outlives_its_timeout(emulator, tenant, work):
 
 def test_a_launch_that_is_blocked_in_the_driver_is_cancelled_too(emulator, tenant, work):
     work.spin(), work.count.repeat(1000)
-    blocked = in_background(work.count.repeat, 100)
+    unchained = work.module.kernel("count").configure(1, 1).bind(work.counter)
+    blocked = in_background(unchained.repeat, 100)
     until(lambda: emulator.calls("cuLaunchKernel") > 1024)
     tenant.cancel(PATIENCE)
     assert isinstance(blocked.exception(PATIENCE), KernelCancelledError)

@@ -48,6 +48,22 @@ def capture(scene):
     return graph
 
 
+def vary(scene):
+    target = gpuiso.Variable(scene.y)
+    bound = scene.kernel.configure(1, 1).bind(target)
+    with scene.tenant.capture() as graph:
+        bound()
+        scene.y.copy_to(scene.host, blocking=False)
+    target.value = scene.x
+    graph.launch(), bound()
+
+
+def chain(scene):
+    """The last of these builds one."""
+    bound = scene.kernel.configure(1, 1).bind(scene.x)
+    bound.repeat(40), bound.repeat(2)
+
+
 def manage(scene):
     id = scene.manager.create_stream()
     scene.manager.add_operation(id, CudaOperation.fill_bytes(scene.x, 0))
@@ -153,9 +169,14 @@ OPERATIONS = {
     "await": lambda s: asyncio.run(s.side.synchronize_async()),
     "capture": capture,
     "replay": lambda s: s.graph.launch(s.side),
+    "variables": vary,
+    "chain": chain,
     "manager": manage,
     "release resources": release_resources,
     "measure": lambda s: gpuiso.measure(s.bound, runs=1, warmup=0),
+    "measure a callable": lambda s: gpuiso.measure(
+        s.bound.__call__, tenant=s.tenant, runs=1, warmup=0
+    ),
     "export and adopt": lambda s: s.tenant.adopt(Exporter(s.x)),
     "launch on exports": launch_on_arrays,
     "export to the default stream": lambda s: s.x.__cuda_array_interface__,

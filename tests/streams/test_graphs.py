@@ -121,3 +121,49 @@ def test_closing_inside_a_capture_leaks_nothing(tenant, increment, counter):
     with pytest.raises(ClosedError), tenant.capture():
         increment(counter)
         tenant.close()
+
+
+def test_a_step_takes_its_input_and_gives_its_result(any_tenant):
+    tenant = any_tenant
+    add = tenant.load_kernel(PROBES, "add_to_bytes").configure(1, 4)
+    given, result, x = tenant.pinned(4, "u1"), tenant.pinned((2, 4), "u1"), tenant.zeros(4, "u1")
+    result[:] = 0
+    with tenant.capture() as graph:
+        x.copy_from(given, blocking=False)
+        add(x, 4, 1)
+        x.copy_to(result[1], blocking=False)
+    assert not result.any()
+    for value in (10, 20):
+        given[:] = value
+        graph.launch()
+        tenant.synchronize()
+        assert result.tolist() == [[0] * 4, [value + 1] * 4]
+
+
+def test_a_capture_takes_no_other_copy_with_the_host(tenant, other, counter):
+    own, theirs = tenant.pinned((), "u4"), other.pinned((), "u4")
+    with tenant.capture():
+        for copy in (counter.copy_from, counter.copy_to):
+            with pytest.raises(UnsupportedError, match="non-blocking copies of pinned"):
+                copy(own)
+            with pytest.raises(ValueError, match="pageable"):
+                copy(np.zeros((), "u4"), blocking=False)
+            with pytest.raises(OwnershipError):
+                copy(theirs, blocking=False)
+
+
+def test_pinned_arrays_outlive_their_graph_and_its_replays(emulator, tenant, counter):
+    given = tenant.pinned((), "u4")
+    given[...] = 7
+    with tenant.capture() as graph:
+        counter.copy_from(given, blocking=False)
+    del given
+    tenant.trim()
+    assert tenant.stats().pinned_bytes > 0
+    with emulator.hold(tenant.stream):
+        graph.launch()
+        del graph
+        tenant.pinned(1, "u1")
+    assert counter.item() == 7
+    tenant.trim()
+    assert tenant.stats().pinned_bytes == 0

@@ -108,8 +108,9 @@ cdef int copy_with_host(
     cdef int flags = HOST_MEMORY | (BLOCKING if blocking else 0 if uploading else AFTER_USERS)
     cdef Py_buffer view
     cdef Transfer copy
-    device.tenant.captures.refuse("copy from the host" if uploading else "read back")
-    if not blocking:
+    if blocking:
+        device.tenant.captures.refuse("copy from the host" if uploading else "read back")
+    else:
         check_pinned(device.tenant, host)
     PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
     try:

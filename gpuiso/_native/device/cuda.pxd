@@ -4,6 +4,9 @@
 # The exceptions are those that read only the thread's own state or a fixed text: cuCtxGetCurrent,
 # cuThreadExchangeStreamCaptureMode, cuDriverGetVersion and cuGetError*.
 
+from libc.stdint cimport uint64_t
+
+
 cdef extern from "binding/cuda_api.h" nogil:
     ctypedef int CUresult
     ctypedef int CUdevice
@@ -17,8 +20,11 @@ cdef extern from "binding/cuda_api.h" nogil:
     ctypedef void* CUfunction
     ctypedef void* CUgraph
     ctypedef void* CUgraphExec
+    ctypedef void* CUgraphNode
+    ctypedef void* CUkernel
     ctypedef void* CUgreenCtx
     ctypedef void* CUdevResourceDesc
+    ctypedef void (*CUhostFn)(void*) noexcept nogil
 
     ctypedef struct CUexecAffinityParam:
         int type
@@ -40,6 +46,14 @@ cdef extern from "binding/cuda_api.h" nogil:
         CUstream hStream
         CUlaunchAttribute* attrs
         unsigned int numAttrs
+
+    ctypedef struct CUDA_KERNEL_NODE_PARAMS:
+        CUfunction func
+        unsigned int gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes
+        void** kernelParams
+        void** extra
+        CUkernel kern
+        CUcontext ctx
 
     enum:
         CUDA_SUCCESS
@@ -124,6 +138,7 @@ cdef extern from "binding/cuda_api.h" nogil:
         CU_STREAM_NON_BLOCKING
         CU_STREAM_CAPTURE_MODE_RELAXED
         CU_STREAM_CAPTURE_STATUS_NONE
+        CU_STREAM_CAPTURE_STATUS_ACTIVE
         CU_EVENT_DEFAULT
         CU_EVENT_DISABLE_TIMING
         CU_EXEC_AFFINITY_TYPE_SM_COUNT
@@ -171,9 +186,17 @@ cdef extern from "binding/cuda_api.h" nogil:
         CUresult cuStreamBeginCapture(CUstream, int) nogil
         CUresult cuStreamEndCapture(CUstream, CUgraph*) nogil
         CUresult cuStreamIsCapturing(CUstream, int*) nogil
+        CUresult cuStreamGetCaptureInfo(
+            CUstream, int*, uint64_t*, CUgraph*, const CUgraphNode**, size_t*) nogil
         CUresult cuThreadExchangeStreamCaptureMode(int*) nogil
+        CUresult cuGraphCreate(CUgraph*, unsigned int) nogil
+        CUresult cuGraphAddKernelNode(
+            CUgraphNode*, CUgraph, const CUgraphNode*, size_t, const CUDA_KERNEL_NODE_PARAMS*) nogil
         CUresult cuGraphInstantiateWithFlags(CUgraphExec*, CUgraph, unsigned long long) nogil
         CUresult cuGraphLaunch(CUgraphExec, CUstream) nogil
+        CUresult cuGraphExecKernelNodeSetParams(
+            CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*) nogil
+        CUresult cuGraphNodeSetEnabled(CUgraphExec, CUgraphNode, unsigned int) nogil
         CUresult cuGraphDestroy(CUgraph) nogil
         CUresult cuGraphExecDestroy(CUgraphExec) nogil
         CUresult cuEventCreate(CUevent*, unsigned int) nogil
@@ -212,6 +235,7 @@ cdef extern from "binding/cuda_api.h" nogil:
             CUfunction, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int,
             unsigned int, unsigned int, CUstream, void**, void**) nogil
         CUresult cuLaunchKernelEx(const CUlaunchConfig*, CUfunction, void**, void**) nogil
+        CUresult cuLaunchHostFunc(CUstream, CUhostFn, void*) nogil
         CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int*, CUfunction, int, size_t) nogil
         CUresult cuOccupancyMaxActiveClusters(int*, CUfunction, const CUlaunchConfig*) nogil
         CUresult cuDeviceGetDevResource(CUdevice, CUdevResource*, int) nogil

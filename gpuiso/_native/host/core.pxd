@@ -31,6 +31,20 @@ cdef extern from "core/backoff.h" nogil:
     void gi_pause(double seconds_waited)
 
 
+cdef extern from "core/latch.h" nogil:
+    ctypedef struct gi_latch:
+        pass
+    ctypedef enum gi_latch_state:
+        GI_OPENED
+        GI_OPENED_EARLY
+        GI_EXPIRED
+
+    gi_latch* gi_latch_create(double seconds)
+    void gi_latch_let_go(gi_latch* latch)
+    gi_latch_state gi_latch_open(gi_latch* latch, gi_latch_state reason)
+    void gi_latch_wait(void* latch) noexcept
+
+
 cdef extern from "core/registry.h":
     ctypedef struct gi_registry:
         pass

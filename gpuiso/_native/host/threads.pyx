@@ -3,7 +3,7 @@
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 
-from .core cimport gi_add, gi_now, gi_pause, gi_word
+from .core cimport GI_OPENED_EARLY, gi_add, gi_latch, gi_latch_open, gi_now, gi_pause, gi_word
 
 from gpuiso.errors import UnsupportedError
 
@@ -45,8 +45,16 @@ cdef int limit_background_wait(double waiting_since) except -1:
     return 0
 
 
+cdef void stop_holding() noexcept:
+    """Before a wait, which might be for a stream that this thread holds to time its work."""
+    cdef gi_latch* latch = <gi_latch*>this_thread().latch
+    if latch != NULL:
+        gi_latch_open(latch, GI_OPENED_EARLY)
+
+
 cdef int pause(double waiting_since) except -1:
     """One turn of a polled wait: it releases the GIL, and runs signal handlers."""
+    stop_holding()
     with nogil:
         gi_pause(gi_now() - waiting_since)
     limit_background_wait(waiting_since)

@@ -37,6 +37,10 @@ cdef enum:
     FRAME_PARTS = 3
     USUAL_PART_BYTES = 256
 
+# In place of a count of buffers: an argument is a Variable, and has not been packed.
+cdef enum:
+    HAS_VARIABLE = -2
+
 # A launch's arguments, laid out in a frame of the caller's memory.
 cdef struct Packed:
     void** params
@@ -61,6 +65,7 @@ cdef class Signature:
 cdef Py_ssize_t convert(
     Signature signature, Py_ssize_t index, arg, char* value, PyObject** buffers,
     Py_ssize_t listed, Arrays* arrays) except -1
+cdef str describe(Signature signature, Py_ssize_t index)
 cdef str describe_param(Signature signature, Py_ssize_t index)
 cdef int refuse_count(Signature signature, Py_ssize_t count) except -1
 cdef bint is_refused(TenantState tenant, arg) except -1
@@ -77,32 +82,43 @@ cdef inline bint store_real(Slot* slot, double real, char* value) noexcept:
     return slot.real_bytes == 8
 
 
-cdef inline int pack(
+cdef inline bint pack_quickly(
+    Slot* slot, PyObject* arg, char* frame, void** param, PyObject** buffers, Py_ssize_t* listed
+) noexcept:
+    """False if the argument needs convert(), which must put it where `param` then points."""
+    cdef long long integer
+    if arg.ob_type == slot.buffer_type and not unlikely((<Allocation>arg).unfit & slot.demands):
+        param[0] = &(<Allocation>arg).address
+        buffers[listed[0]] = arg
+        listed[0] += 1
+        return True
+    cdef char* value = frame + slot.offset
+    param[0] = value
+    if gi_small_int(arg, &integer) and slot.lowest <= integer <= slot.highest:
+        (<long long*>value)[0] = integer  # little-endian, so right at every width
+        return True
+    return is_exact_float(arg) and store_real(slot, float_value(arg), value)
+
+
+cdef inline bint pack(
     Signature signature, PyObject** args, Py_ssize_t count, char* frame, size_t part_bytes,
     Packed* packed, Arrays* arrays,
 ) except -1:
-    """Converting can run Python code, so the buffers are only listed here, and held later."""
+    """False if it meets a Variable.
+
+    Converting can run Python code, so the buffers are only listed here, and held later.
+    """
     cdef void** params = <void**>(frame + part_bytes)
     cdef PyObject** buffers = <PyObject**>(frame + 2 * part_bytes)
-    cdef Slot* slot = signature.slots
-    cdef Py_ssize_t i, buffer_count = 0
-    cdef PyObject* arg
-    cdef long long integer
-    cdef char* value
+    cdef Slot* slots = signature.slots
+    cdef Py_ssize_t i, listed = 0
     if unlikely(count != signature.count):
         refuse_count(signature, count)
     for i in range(count):
-        arg = args[i]
-        if arg.ob_type == slot[i].buffer_type and not unlikely(
-                (<Allocation>arg).unfit & slot[i].demands):
-            params[i] = &(<Allocation>arg).address
-            buffers[buffer_count] = arg
-            buffer_count += 1
-            continue
-        params[i] = value = frame + slot[i].offset
-        if gi_small_int(arg, &integer) and slot[i].lowest <= integer <= slot[i].highest:
-            (<long long*>value)[0] = integer  # little-endian, so right at every width
-        elif unlikely(not (is_exact_float(arg) and store_real(&slot[i], float_value(arg), value))):
-            buffer_count = convert(signature, i, <object>arg, value, buffers, buffer_count, arrays)
-    packed.params, packed.buffers, packed.buffer_count = params, buffers, buffer_count
-    return 0
+        if unlikely(not pack_quickly(slots + i, args[i], frame, params + i, buffers, &listed)):
+            listed = convert(
+                signature, i, <object>args[i], <char*>params[i], buffers, listed, arrays)
+            if listed == HAS_VARIABLE:
+                return False
+    packed.params, packed.buffers, packed.buffer_count = params, buffers, listed
+    return True

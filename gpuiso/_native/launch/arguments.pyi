@@ -1,15 +1,10 @@
 from collections.abc import Container
 from typing import final
 
-from numpy.typing import DTypeLike
 from typing_extensions import Self
 
 from gpuiso._base.params import CppType, Param
 from gpuiso._native.tenant.state import TenantState
-
-@final
-class Struct:
-    def __new__(cls, dtype: DTypeLike, /, **fields: object) -> Self: ...
 
 @final
 class Signature:

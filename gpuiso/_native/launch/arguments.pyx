@@ -20,6 +20,7 @@ from .bounds cimport note_address, note_reach
 from .numbers cimport (
     CHANGED, INTEGRAL, NO_NUMBER, OUT_OF_RANGE, REAL, STORED, Outcome, format_of, is_a,
     plain_format, store_number)
+from .values cimport Struct, Variable
 
 import sys
 import warnings
@@ -28,7 +29,6 @@ import numpy as np
 
 from gpuiso._base import elements
 from gpuiso._base.dtypes import name_of
-from gpuiso._base.records import build_record
 from gpuiso._native.buffers.protocols import offers_dlpack
 from gpuiso.errors import InvalidHandleError, OwnershipError, TypeMismatchWarning
 
@@ -36,25 +36,6 @@ cdef object numpy_scalar = np.generic, numpy_array = np.ndarray
 cdef tuple ARGUMENT_ERRORS = (
     TypeError, ValueError, OverflowError, BufferError, RuntimeError, OwnershipError,
     InvalidHandleError)
-
-
-@cython.final
-cdef class Struct:
-    """A struct argument whose pointer fields are Buffers, which each launch checks.
-
-    `Struct(dtype, **fields)` takes a structured numpy dtype with the C layout (align=True), and a
-    value for every field. A Buffer or None goes in an 8-byte integer field.
-    """
-
-    cdef bytes content
-    cdef tuple buffers, offsets
-    cdef object dtype
-
-    def __cinit__(self, dtype, /, **fields):
-        self.dtype, self.content, self.buffers, self.offsets = build_record(dtype, fields, Buffer)
-
-    def __repr__(self):
-        return f"<Struct of {len(self.content)} bytes: {', '.join(self.dtype.names)}>"
 
 
 @cython.final
@@ -131,6 +112,8 @@ cdef Py_ssize_t convert(
     """Handles all but the commonest arguments. Returns how many buffers are listed now."""
     cdef Py_ssize_t added
     cdef bint failed = True
+    if type(arg) is Variable:
+        return HAS_VARIABLE
     try:  # Unlike `except`, this costs nothing while nothing is raised.
         if not (signature.meanings[index].takes_arrays and place_array(
                 signature, index, <PyObject*>arg, value, arrays, buffers + listed, &added)):
@@ -437,7 +420,7 @@ cdef int refuse_type(Signature signature, Py_ssize_t index, arg) except -1:
         if meaning.lanes:
             wanted = f"a tuple or array of {meaning.lanes} {wanted.partition(' ')[2]}s"
             wanted = f"a complex number, or {wanted}" if is_complex(meaning) else wanted
-    advice = ""
+    advice = ". A Variable stands for a whole argument" if type(arg) is Variable else ""
     if meaning.takes_arrays and offers_dlpack(arg):
         advice = ". It is on the host: copy it with tenant.to_device()"
     raise TypeError(

@@ -4,7 +4,7 @@ from typing import Any, NoReturn, SupportsIndex, TypeAlias, final
 from typing_extensions import Self
 
 from gpuiso._base.types import InstanceId
-from gpuiso._native.launch.launcher import BoundLaunch
+from gpuiso._native.launch.bound import BoundLaunch
 from gpuiso._native.launch.variant import Route
 from gpuiso._native.tenant.state import TenantState
 from gpuiso._native.tenant.stream import Stream

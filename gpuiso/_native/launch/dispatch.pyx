@@ -21,11 +21,16 @@ from ..tenant.state cimport TenantState
 from ..tenant.stream cimport captured_elsewhere, home_stream, open_stream_state, state_of_stream
 from ..tenant.submit cimport claim, release
 from .arguments cimport Packed, is_refused, name_subject
+from .bound cimport bind
+from .enqueue cimport alloca, submit_launch
 from .function cimport EMPTY, FENCED, Function, Shape
 from .keys cimport Reading, read_argument
-from .launcher cimport Launcher, new_launcher, submit_packed
+from .prepared cimport Destination, Prepared, Recipe, as_tuple, new_prepared, with_values
+from .values cimport Variable
 from .variant cimport MOST_WORDS, Route, Source, Variant, fill_shape, read_grid
+from .varying cimport record_varying
 
+from gpuiso._base.closures import frozen
 from gpuiso.errors import UnsupportedError
 
 cdef enum:
@@ -40,7 +45,8 @@ cdef struct Call:
     PyObject** args
     PyObject* stream  # a Stream or None
     PyObject* stream_state
-    bint binding
+    bint binding  # Then it gives a Prepared, and launches nothing.
+    bint in_graph
 
 
 @cython.final
@@ -132,11 +138,21 @@ cdef class TritonLauncher:
     cdef StreamState stream_state
 
     def __call__(self, *args, **meta):
-        return call_with(self, args, meta, False)
+        given = (*args, *meta.values())
+        cdef Call call = first_call(self, tuple_items(given))
+        return dispatch_rarely(self.kernel, &call, len(args), tuple(meta))
 
     def bind(self, *args, **meta):
-        """Picks the variant and the grid once, and returns a launch that keeps the arguments."""
-        return call_with(self, args, meta, True)
+        """Picks the variant and the grid once, and returns a launch that keeps the arguments.
+
+        It picks them again whenever a Variable among those has changed.
+        """
+        given = (*args, *meta.values())
+        cdef Call call = first_call(self, tuple_items(given))
+        keywords = tuple(meta)
+        begin_call(self.kernel, &call, len(args), <PyObject*>keywords)
+        recipe = triton_recipe(self.kernel, &call)
+        return bind(recipe, <object>call.stream, <StreamState>call.stream_state, self.hold_gil)
 
     def __repr__(self):
         return (
@@ -159,20 +175,14 @@ cdef inline TritonLauncher launcher_of(
 
 cdef object call_launcher(TritonLauncher self, PyObject** args, size_t count, PyObject* keywords):
     cdef PyObject* kernel = <PyObject*>self.kernel
-    cdef Call call = first_call(self, args, False)
+    cdef Call call = first_call(self, args)
     return dispatch(<TritonKernel>kernel, &call, PyVectorcall_NARGS(count), keywords)
 
 
-cdef object call_with(TritonLauncher launcher, tuple positional, dict keywords, bint binding):
-    args = (*positional, *keywords.values())
-    cdef Call call = first_call(launcher, tuple_items(args), binding)
-    return dispatch_rarely(launcher.kernel, &call, len(positional), tuple(keywords))
-
-
-cdef inline Call first_call(TritonLauncher launcher, PyObject** args, bint binding) noexcept:
+cdef inline Call first_call(TritonLauncher launcher, PyObject** args) noexcept:
     return Call(
         <PyObject*>launcher, NULL, args, <PyObject*>launcher.stream,
-        <PyObject*>launcher.stream_state, binding)
+        <PyObject*>launcher.stream_state, False, False)
 
 
 cdef object dispatch_rarely(TritonKernel kernel, Call* call, Py_ssize_t positional, tuple keywords):
@@ -203,27 +213,37 @@ cdef PyObject* find_form(TritonKernel kernel, Py_ssize_t positional, tuple keywo
     return <PyObject*>form
 
 
-cdef inline object dispatch(
+cdef inline int begin_call(
     TritonKernel kernel, Call* call, Py_ssize_t positional, PyObject* keywords
-):
+) except -1:
     cdef PyObject* form = <PyObject*><uintptr_t>gi_load(&kernel.last_form)
-    cdef PyObject* route
-    cdef Reading reading
-    cdef bint failed = True
     if unlikely(form == NULL or not has_form(<Form>form, positional, keywords)):
         form = find_form(kernel, positional, () if keywords == NULL else <tuple>keywords)
     call.form = form
     if (<Form>form).stream_index >= 0:
         use_stream(kernel, call, call.args[(<Form>form).stream_index])
+    return 0
+
+
+cdef inline object dispatch(
+    TritonKernel kernel, Call* call, Py_ssize_t positional, PyObject* keywords
+):
+    cdef PyObject* route
+    cdef Reading reading
+    cdef bint failed = True
+    begin_call(kernel, call, positional, keywords)
     reading.arrays = Arrays(call.stream_state, NULL, NULL, False)
     try:  # Unlike `except`, this costs nothing while nothing is raised.
         route = NULL if unlikely(call.binding) else find_route(kernel, call, call.args, &reading)
-        if unlikely(route == NULL):
-            result = dispatch_slowly(kernel, call, &reading)
-        elif route.ob_type == <PyTypeObject*>Forward:
+        if route != NULL and not unlikely(route.ob_type == <PyTypeObject*>Forward):
+            result = launch(kernel, <Variant>route, call, &reading)
+        elif has_variables(call):
+            result = dispatch_variables(kernel, call)
+        elif route != NULL:
             result = forward(kernel, <Forward>route, call)
         else:
-            result = launch(kernel, <Variant>route, call, &reading)
+            values = plain_arguments(kernel, call)
+            result = dispatch_plain(kernel, call, &reading, tuple_items(values))
         failed = False
     finally:
         Py_XDECREF(reading.arrays.loans)
@@ -305,16 +325,16 @@ cdef inline object launch(TritonKernel kernel, Variant variant, Call* call, Read
         params[count - 2] = &memory.address
         reading.buffers[reading.buffer_count] = <PyObject*>memory
         reading.buffer_count += 1
-    if unlikely(call.binding):
-        return bind(variant, call, &shape, variant.arguments(&reading.leaves, memory))
     if unlikely(variant.converts):
         variant.convert_leaves(&reading.leaves)
     if shape.kinds & FENCED:
         variant.add_reaches(&reading.leaves, params, bounded)
     cdef Packed packed = Packed(&params[0], &reading.buffers[0], reading.buffer_count)
-    submit_packed(
+    if unlikely(call.binding):
+        return new_prepared(<Function>function, &shape, &packed)
+    submit_launch(
         <Function>function, &shape, <StreamState>call.stream_state,
-        (<TritonLauncher>launcher).hold_gil, &packed)
+        (<TritonLauncher>launcher).hold_gil, &packed, NULL)
 
 
 cdef Buffer scratch_for(TritonKernel kernel, Call* call, nbytes):
@@ -325,13 +345,6 @@ cdef Buffer scratch_for(TritonKernel kernel, Call* call, nbytes):
             "would not keep. bind() it before their capture, and keep the bound launch for as "
             "long as their graph.")
     return scratch(kernel.tenant, nbytes)
-
-
-cdef object bind(Variant variant, Call* call, Shape* shape, tuple args):
-    cdef Launcher launcher = new_launcher(
-        variant.function, <object>call.stream, (<TritonLauncher>call.launcher).hold_gil)
-    launcher.shape = shape[0]
-    return launcher.bind(*args)
 
 
 cdef object forward(TritonKernel kernel, Forward route, Call* call):
@@ -372,43 +385,42 @@ cdef int check_globals(TritonKernel kernel) except -1:
     return 0
 
 
-cdef object dispatch_slowly(TritonKernel kernel, Call* call, Reading* reading):
-    values = plain_arguments(kernel, call)
-    cdef PyObject* found = find_route(kernel, call, tuple_items(values), reading)
+cdef object dispatch_plain(TritonKernel kernel, Call* call, Reading* reading, PyObject** values):
+    cdef PyObject* found = find_route(kernel, call, values, reading)
     route = new_route(kernel, call, reading, values) if found == NULL else <object>found
     if type(route) is Forward:
         return forward(kernel, <Forward>route, call)
     return launch(kernel, <Variant>route, call, reading)
 
 
-cdef Route new_route(TritonKernel kernel, Call* call, Reading* reading, tuple values):
+cdef Route new_route(TritonKernel kernel, Call* call, Reading* reading, PyObject** values):
     cdef Form form = <Form>call.form
     cdef StreamState stream = <StreamState>call.stream_state
     # Nothing is compiled, tuned or zeroed for a launch that would be refused.
     claim(kernel.tenant, stream, reading.buffers, reading.buffer_count)
     release(kernel.tenant, stream, reading.buffers, reading.buffer_count)
-    args = [<object>call.args[i] for i in range(form.count)]
     cdef Route route
     route, is_final = kernel.caller.route(
-        form.names, form.positional, args, values, (<TritonLauncher>call.launcher).grid,
-        stream_of(kernel, call))
+        form.names, form.positional, as_tuple(call.args, form.count), as_tuple(values, form.count),
+        (<TritonLauncher>call.launcher).grid, stream_of(kernel, call), call.in_graph)
     route.key = key_of(reading)
     return form.routes.setdefault(route.key, route) if is_final else route
 
 
 cdef tuple plain_arguments(TritonKernel kernel, Call* call):
-    cdef Form form = <Form>call.form
-    cdef const char* roles = form.roles
-    cdef list values = []
-    cdef Py_ssize_t i
-    for i in range(form.count):
-        try:
-            values.append(None if roles[i] == IGNORED else plain(
-                kernel, <StreamState>call.stream_state, <object>call.args[i], roles[i]))
-        except BaseException:
-            name_argument(kernel, form, i)
-            raise
-    return tuple(values)
+    return tuple([plain_at(kernel, call, i) for i in range((<Form>call.form).count)])
+
+
+cdef object plain_at(TritonKernel kernel, Call* call, Py_ssize_t index):
+    """None for a Variable, and for what the key ignores."""
+    cdef const char* roles = (<Form>call.form).roles
+    if roles[index] == IGNORED or call.args[index].ob_type == <PyTypeObject*>Variable:
+        return None
+    try:
+        return plain(kernel, <StreamState>call.stream_state, <object>call.args[index], roles[index])
+    except BaseException:
+        name_subject(describe(kernel.caller.name, (<Form>call.form).names[index]))
+        raise
 
 
 cdef object plain(TritonKernel kernel, StreamState stream, arg, bint by_value):
@@ -428,12 +440,88 @@ cdef int name_refused(TritonKernel kernel, Call* call) except -1:
     cdef Py_ssize_t i
     for i in range((<Form>call.form).count):
         if is_refused(kernel.tenant, <object>call.args[i]):
-            return name_argument(kernel, <Form>call.form, i)
+            return name_subject(describe(kernel.caller.name, (<Form>call.form).names[i]))
     return 0
 
 
-cdef int name_argument(TritonKernel kernel, Form form, Py_ssize_t index) except -1:
-    return name_subject(f"argument {form.names[index]!r} of kernel {kernel.caller.name!r}")
+cdef str describe(kernel_name, parameter):
+    return f"argument {parameter!r} of kernel {kernel_name!r}"
+
+
+cdef bint has_variables(Call* call) noexcept:
+    cdef Py_ssize_t i
+    for i in range((<Form>call.form).count):
+        if call.args[i].ob_type == <PyTypeObject*>Variable:
+            return True
+    return False
+
+
+cdef object dispatch_variables(TritonKernel kernel, Call* call):
+    cdef Form form = <Form>call.form
+    cdef Call onward = call[0]
+    if kernel is not (<TritonLauncher>call.launcher).kernel:
+        raise TypeError(f"kernel {kernel.caller.name!r} takes a Variable only in the call itself")
+    if is_capturing(kernel.tenant):
+        record_varying(triton_recipe(kernel, call), call.stream, <StreamState>call.stream_state)
+        return None
+    values = with_values(as_tuple(call.args, form.count))
+    onward.args = tuple_items(values)
+    return dispatch_rarely(kernel, &onward, form.positional, form.keywords)
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class TritonRecipe(Recipe):
+    """Dispatches the call anew, so that every guard sees the new values."""
+
+    cdef TritonLauncher launcher
+    cdef Form form
+    cdef tuple plain_values, names
+    cdef str kernel_name
+
+    cdef Prepared prepare(self, PyObject** args, Destination* destination):
+        cdef PyObject* kernel = <PyObject*>self.launcher.kernel
+        cdef Call call = Call(
+            <PyObject*>self.launcher, <PyObject*>self.form, args, destination.stream,
+            destination.stream_state, True, destination.in_graph)
+        cdef PyObject** values = <PyObject**>alloca(sizeof(PyObject*) * self.form.count)
+        cdef Reading reading
+        cdef Py_ssize_t place
+        for place in range(self.form.count):
+            values[place] = tuple_items(self.plain_values)[place]
+        kept = ()
+        for place in self.places:
+            value = plain_at(<TritonKernel>kernel, &call, place)
+            values[place] = <PyObject*>value
+            if values[place] != args[place]:
+                kept += (value,)
+        reading.arrays = Arrays(call.stream_state, NULL, NULL, True)
+        try:
+            return dispatch_plain(<TritonKernel>kernel, &call, &reading, values)
+        except BaseException:
+            name_refused(<TritonKernel>kernel, &call)
+            raise
+        finally:
+            if not self.places:  # It is never asked again, and must not keep the other variants.
+                self.launcher = self.form = None
+
+    cdef str describe(self, Py_ssize_t place):
+        return describe(self.kernel_name, self.names[place])
+
+
+cdef Recipe triton_recipe(TritonKernel kernel, Call* call):
+    cdef TritonRecipe recipe = TritonRecipe.__new__(TritonRecipe)
+    cdef Form form = <Form>call.form
+    recipe.take(kernel.tenant, tuple([
+        None if i == form.stream_index else <object>call.args[i] for i in range(form.count)]))
+    recipe.form, recipe.plain_values = form, plain_arguments(kernel, call)
+    recipe.kernel_name, recipe.names = kernel.caller.name, form.names
+    grid = (<TritonLauncher>call.launcher).grid
+    if not callable(grid):  # A list might change.
+        grid = tuple((<TritonLauncher>call.launcher).programs)
+    recipe.launcher = launcher_of(
+        kernel, frozen(grid) if recipe.places else grid, None, kernel.tenant.home, False)
+    return recipe
 
 
 cdef int enable_vectorcall() except -1:
@@ -444,5 +532,6 @@ cdef int enable_vectorcall() except -1:
 
 enable_vectorcall()
 gi_forbid_new(Form, "forms come from a kernel's calls")
+gi_forbid_new(TritonRecipe, "recipes come from a kernel's calls")
 gi_forbid_new(TritonKernel, "Triton kernels come from tenant.load_triton()")
 gi_forbid_new(TritonLauncher, "Triton launchers come from kernel[grid] and kernel.configure()")

@@ -5,6 +5,7 @@ from gpuiso._native.tenant.state import TenantState
 from gpuiso._native.tenant.stream import Stream
 
 def new_graph(tenant: TenantState) -> Graph: ...
+def tenant_of(graph: Graph) -> TenantState: ...
 
 @final
 class Graph:

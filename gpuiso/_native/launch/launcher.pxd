@@ -2,7 +2,6 @@ cimport cython
 from cpython.object cimport PyObject
 
 from ..streams.stream_state cimport StreamState
-from .arguments cimport Packed
 from .function cimport Function, Shape
 
 
@@ -22,6 +21,3 @@ cdef object configure(
     bint dependent)
 cdef int launch_with_keywords(
     Function function, PyObject** args, Py_ssize_t count, PyObject* keywords) except -1
-cdef int submit_packed(
-    Function function, Shape* shape, StreamState stream, bint hold_gil, Packed* packed) except -1
-cdef Launcher new_launcher(Function function, stream, bint hold_gil)

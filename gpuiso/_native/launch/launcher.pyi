@@ -1,17 +1,11 @@
-from typing import SupportsIndex, final
+from typing import final
 
-from gpuiso._native.tenant.state import TenantState
+from gpuiso._native.launch.bound import BoundLaunch
 from gpuiso._native.tenant.stream import Stream
 
 def launch_on(launcher: Launcher, stream: Stream | None, args: tuple[object, ...]) -> None: ...
-def placement_of(bound: BoundLaunch) -> tuple[TenantState, Stream]: ...
 
 @final
 class Launcher:
     def __call__(self, *args: object) -> None: ...
     def bind(self, *args: object) -> BoundLaunch: ...
-
-@final
-class BoundLaunch:
-    def __call__(self) -> None: ...
-    def repeat(self, n: SupportsIndex) -> None: ...

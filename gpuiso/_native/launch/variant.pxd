@@ -37,13 +37,11 @@ cdef class Variant(Route):
     cdef uint64_t most_blocks  # of a cooperative launch
     cdef Source* sources  # one for each of the function's parameters
     cdef bint converts
-    cdef tuple constants
     cdef size_t scratch_bytes  # for each block
 
     cdef int convert_leaves(self, Leaves* leaves) except -1
     cdef void add_reaches(self, Leaves* leaves, void** params, uint64_t* room) noexcept
     cdef int finish_shape(self, Shape* shape, unsigned int* programs) except -1
-    cdef tuple arguments(self, Leaves* leaves, scratch)
 
 
 cdef int read_grid(grid, unsigned int* programs) except -1

@@ -110,7 +110,6 @@ cdef class Variant(Route):
         if self.sources == NULL:
             raise MemoryError
         sources = [*sources, (-1, None), (-1, None)]
-        self.constants = tuple([detail for _, detail in sources])
         for i in range(signature.count):
             self.sources[i].leaf, detail = sources[i]
             if self.sources[i].leaf < 0:
@@ -164,18 +163,6 @@ cdef class Variant(Route):
                 f"grid={grid}: a cooperative launch runs all its programs at once, and the "
                 f"tenant's SMs hold {self.most_blocks // self.shape.grid[0]} of them")
         return 0
-
-    cdef tuple arguments(self, Leaves* leaves, scratch):
-        """The same launch, as a Launcher takes it."""
-        cdef list args = list(self.constants)
-        cdef Py_ssize_t i, leaf
-        for i in range(len(args)):
-            if (leaf := self.sources[i].leaf) >= 0:
-                args[i] = <object>leaves.objects[leaf]
-                if type(args[i]) is float and not self.sources[i].converts:
-                    args[i] = <float>args[i]  # which may become infinite, as under Triton
-        args[len(args) - 2] = scratch
-        return tuple(args)
 
 
 cdef int store(Signature signature, Py_ssize_t index, number, uint64_t* value) except -1:

@@ -14,8 +14,13 @@ cdef class Capture:
     cdef bint abandoned
     # What the captured work uses, which its graph must keep.
     cdef dict buffers  # handle -> Buffer
-    cdef set leases
+    cdef dict needs  # modules and host arrays, by identity
     cdef Py_ssize_t launches
+    # Launches with Variables are in none of those.
+    cdef list varying
+    cdef dict values  # Variable -> what they were given
+
+    cdef int forget_arguments(self) except -1
 
 
 @cython.final

@@ -18,7 +18,12 @@ from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
 @cython.no_gc_clear
 cdef class Capture:
     def __cinit__(self):
-        self.buffers, self.leases = {}, set()
+        self.buffers, self.needs, self.varying, self.values = {}, {}, [], {}
+
+    cdef int forget_arguments(self) except -1:
+        """They refer to the tenant, which refers to an unfinished capture."""
+        self.buffers, self.varying, self.values = {}, [], {}
+        return 0
 
 
 @cython.final
@@ -55,7 +60,8 @@ cdef class Captures:
         if self.current() is not None:
             raise UnsupportedError(
                 f"{self.context.who} cannot {action} inside capture(), which records only "
-                "launches, device copies and fills. Do it before or after.")
+                "launches, device copies and fills, and non-blocking copies of pinned arrays. Do it "
+                "before or after.")
         return 0
 
     cdef object suspended(self):
@@ -117,7 +123,10 @@ cdef class Captures:
             if graph != NULL:
                 # Held meanwhile: once it is dropped, any thread may release the graph.
                 lease = self.resources.lease(GRAPH, graph, None)
-                self.resources.release(lease.resource)
+                if instantiate and capture.varying:  # An update names a node of this graph.
+                    capture.needs[id(lease)] = lease
+                else:
+                    self.resources.release(lease.resource)
 
     cdef int abandon(self, Capture capture) except -1:
         """Has the worker end a detached capture."""

@@ -30,4 +30,5 @@ cdef class Marker:
     cdef bint reached_by(self, double deadline) except -1
     cdef int wait(self, double deadline) except -1
     cdef int synchronize(self, double deadline) except -1
+    cdef object milliseconds_until(self, Marker end)
     cdef int hold_back(self, CUstream stream) except -1

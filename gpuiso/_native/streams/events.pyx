@@ -6,13 +6,14 @@ waits that users ask for, also lets out kernels' text.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
 from ..device cimport cuda
 from ..device.cuda cimport CUDA_ERROR_NOT_READY, CUresult
 from ..host.core cimport gi_load, gi_now, gi_pause
 from ..host.interpreter cimport gi_forbid_new
-from ..host.threads cimport limit_background_wait
+from ..host.threads cimport limit_background_wait, stop_holding
 
 from gpuiso.errors import ClosedError, UnsupportedError
 
@@ -108,6 +109,7 @@ cdef class Marker:
         cdef CUresult status
         self.refuse_if_captured()
         while not self.known_reached:
+            stop_holding()
             pause_at = min(deadline, now + SECONDS_BETWEEN_SIGNAL_CHECKS)
             with nogil:
                 while True:
@@ -137,6 +139,16 @@ cdef class Marker:
     cdef int synchronize(self, double deadline) except -1:
         self.wait(deadline)
         return self.pool.context.flush_output(self.event)
+
+    cdef object milliseconds_until(self, Marker end):
+        cdef float milliseconds = 0
+        cdef CUresult status
+        self.wait(INFINITY)
+        end.synchronize(INFINITY)
+        with nogil:
+            status = self.pool.context.api.cuEventElapsedTime(&milliseconds, self.event, end.event)
+        self.pool.context.check(status, "cuEventElapsedTime")
+        return milliseconds
 
     cdef int hold_back(self, CUstream stream) except -1:
         """Makes later work on `stream` wait for this point."""

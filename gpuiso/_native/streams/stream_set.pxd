@@ -14,6 +14,7 @@ cdef class StreamSet:
     cdef EventPool events
     cdef StreamState home  # the tenant's own stream
     cdef dict members  # an ordered set of the streams that may have work of the tenant's
+    cdef set timings  # the start of each that is under way, which a new member waits for
     cdef object unsealed  # a deque of closed streams, which finalizers may fill
     cdef Backlog draining  # sealed streams, until their work is done
     # The default stream, once a buffer is exported to it: by DLPack, and by the array interface.

@@ -27,6 +27,7 @@ cdef class StreamSet:
     def __cinit__(self, TenantContext context not None):
         self.context, self.events = context, EventPool(context)
         self.members, self.unsealed, self.draining = {}, deque(), Backlog()
+        self.timings = set()
 
     cdef int open(self, priority) except -1:
         """Makes the tenant's own stream; with no priority, that is the default stream."""
@@ -37,6 +38,8 @@ cdef class StreamSet:
     cdef StreamState add(self, CUstream handle, int priority, bint owned):
         stream = new_stream_state(self.events, handle, priority, owned)
         self.members[stream] = None
+        for start in list(self.timings):
+            (<Marker>start).hold_back(handle)
         return stream
 
     cdef StreamState create(self, int priority):

@@ -45,6 +45,7 @@ cdef class TenantState:
     cdef StreamSet streams
     cdef Resources resources
     cdef Captures captures
+    cdef object chains  # a deque of the graphs that repeat() has cached
     cdef Throttle throttle
     cdef Fence fence  # None unless it is fenced
     cdef readonly KernelTable kernels

@@ -18,6 +18,7 @@ from ..memory.segments cimport Segment
 from ..streams.fence cimport RAISE_THE_WORD, begin_wait, end_wait
 from .roster cimport Roster
 
+from collections import deque
 from weakref import ref
 
 from gpuiso._base import log
@@ -45,7 +46,7 @@ cdef class TenantState:
         self.context = TenantContext(device, options.name)
         self.streams = StreamSet(self.context)
         self.resources = Resources(self.streams)
-        self.captures = Captures(self.resources)
+        self.captures, self.chains = Captures(self.resources), deque()
         self.kernels = KernelTable(self.context, options.max_kernels)
         self.throttle = Throttle(self.context)
 

@@ -1,7 +1,6 @@
 """Streams and events, as users hold them."""
 
 cimport cython
-from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t, uintptr_t
 
 from ..device.context cimport TenantContext
@@ -311,20 +310,12 @@ cdef class Event:
 
     def elapsed_ms(self, end):
         """Waits for both events, and returns the GPU's milliseconds from this one to `end`."""
-        cdef TenantContext context = self.tenant.context
         cdef Marker first = recorded_in(self), second = recorded_in(own_event(self.tenant, end))
-        cdef float milliseconds = 0
-        cdef CUresult status
         cdef uint64_t begun = begin_wait(self.tenant.fence)
         with self.tenant.guard("time events"):
             if first is None or second is None:
                 raise ValueError("both events must be recorded before they can be timed")
-            first.wait(INFINITY)
-            second.synchronize(INFINITY)
-            with nogil:
-                status = context.api.cuEventElapsedTime(
-                    &milliseconds, first.event, second.event)
-            context.check(status, "cuEventElapsedTime")
+            milliseconds = first.milliseconds_until(second)
         end_wait(self.tenant.fence, begun)
         return milliseconds
 

@@ -24,6 +24,7 @@ cdef enum:
     AFTER_USERS = 4  # its stream first waits for every stream that used a buffer
     BLOCKING = 8  # the host waits for those streams first, and for the work afterwards
     HOST_MEMORY = 16  # `needs` is a host array, and Ctrl-C is answered between steps
+    VARYING = 32  # it is only for a capture, and `needs` keeps what it uses
 
 # Every object here is borrowed from the caller.
 cdef struct Work:
@@ -134,7 +135,7 @@ cdef inline int submit(
     cdef CUresult status
     if unlikely(claim(tenant, stream, work.buffers, work.buffer_count)
                 | (gi_load(&tenant.hook_count) != 0)
-                | work.flags & (AFTER_USERS | BLOCKING | HOST_MEMORY)):
+                | work.flags & (AFTER_USERS | BLOCKING | HOST_MEMORY | VARYING)):
         release(tenant, stream, work.buffers, work.buffer_count)
         return submit_with_hooks(tenant, stream, enqueue, work[0])
     status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, &steps)

@@ -11,6 +11,8 @@ from ..streams.captures cimport Capture
 from ..streams.fence cimport begin_wait
 from ..streams.stream_state cimport new_stream_state
 
+from gpuiso.errors import UnsupportedError
+
 
 cdef Claim claimed(TenantState tenant, StreamState stream, PyObject** buffers, Py_ssize_t count):
     cdef Claim result = Claim.__new__(Claim)
@@ -52,6 +54,8 @@ cdef int submit_with_hooks(
                 return record(tenant, capture, enqueue, &work)
             finally:
                 gi_gate_leave(&capture.stream.gate)
+        if work.flags & VARYING:
+            raise UnsupportedError("a capture was ended in the middle of a call that it records")
         if held.unordered:
             order_after_origins(stream, &work)
             lenders = order_after_lenders(tenant, stream, &work)
@@ -71,10 +75,15 @@ cdef int record(TenantState tenant, Capture capture, Enqueue enqueue, Work* work
     """Captured work does not run, so it waits for nothing. Its graph keeps what it uses."""
     cdef Py_ssize_t steps = work.steps, i
     cdef CUresult status
-    for i in range(work.buffer_count):
-        capture.buffers[(<Allocation>work.buffers[i]).key] = (<Allocation>work.buffers[i]).root()
-    if work.needs != NULL:
-        capture.leases.add(<object>work.needs)
+    cdef Allocation buffer
+    if work.flags & VARYING:
+        capture.varying.append(<object>work.needs)
+    else:
+        for i in range(work.buffer_count):
+            buffer = <Allocation>work.buffers[i]
+            capture.buffers[buffer.key] = buffer.root()
+        if work.needs != NULL:
+            capture.needs[<uintptr_t>work.needs] = <object>work.needs
     status = enqueue_steps(&tenant.context.ref, capture.stream.handle, enqueue, work, &steps)
     capture.launches += steps * work.launches_per_step
     return tenant.context.check(status, <str>work.action)
