@@ -98,6 +98,9 @@ NOT_SANITIZED := $(patsubst %,tests/cpp/test_%.py,cache headers options sources)
 	tests/ecosystem/test_examples.py tests/isolation/test_sandbox.py tests/hardware_report \
 	tests/ptx/test_fenced_kernels.py
 
+# `make test` breaks into every point of every operation. The slower builds take a sample.
+SAMPLED := GPUISO_INJECTION_STRIDE=$${GPUISO_INJECTION_STRIDE:-4}
+
 # In a copy of the tree, so that the ordinary build stays as it is.
 sanitize-memory: $(VENV)/.group-build $(VENV)/.group-test
 	rm -rf build/asan/tree && mkdir -p build/asan/tree
@@ -105,7 +108,7 @@ sanitize-memory: $(VENV)/.group-build $(VENV)/.group-test
 		$(filter-out build dist wheelhouse %.egg-info,$(wildcard *)) | tar -x -C build/asan/tree
 	python="$$(cd $(BIN) && pwd)/python" && cd build/asan/tree && \
 		GPUISO_SANITIZE=address,undefined "$$python" setup.py -q build_ext -i -b ../lib && \
-		PYTHONPATH="$$PWD" scripts/run_sanitized.sh --preload "$$python" -m pytest \
+		$(SAMPLED) PYTHONPATH="$$PWD" scripts/run_sanitized.sh --preload "$$python" -m pytest \
 		$(or $(PYTEST_ARGS),$(addprefix --ignore=,$(NOT_SANITIZED)))
 
 FREE_THREADED_PYTHON ?= build/python3.14t/bin/python3.14t
@@ -123,7 +126,7 @@ COLLECTING := tests/promises/test_reentrancy.py tests/promises/test_failing_call
 test-free-threaded: build-free-threaded
 	$(FREE_THREADED_VENV)/bin/python -m pytest \
 		$(or $(PYTEST_ARGS),tests/core tests/streams tests/promises $(COLLECTING:%=--ignore=%))
-	$(if $(PYTEST_ARGS),,$(FREE_THREADED_VENV)/bin/python -m pytest $(COLLECTING))
+	$(if $(PYTEST_ARGS),,$(SAMPLED) $(FREE_THREADED_VENV)/bin/python -m pytest $(COLLECTING))
 
 bench-free-threaded: build-free-threaded
 	$(FREE_THREADED_VENV)/bin/python -m bench bench/test_threads.py $(BENCH_ARGS)

@@ -5,14 +5,13 @@ Afterwards the books must balance, nothing may have leaked, and a neighbour's da
 """
 
 import gc
-import os
 import random
 from functools import partial
 
 import pytest
 from operations import CASES, OPERATIONS, TENANTS, Scene, open_runtime
 from support.driver import RawDriver
-from support.injection import SOURCES, Injection, at_each_point, can_run_in_compiled_code
+from support.injection import SEED, SOURCES, Injection, at_each_point, can_run_in_compiled_code
 
 from gpuiso import (
     ClosedError,
@@ -20,9 +19,6 @@ from gpuiso import (
     QuotaExceededError,
     UnsupportedError,
 )
-
-# Each point gets each intruder, at one isolation level that the seed picks. "all" takes every one.
-SEED = os.environ.get("GPUISO_INJECTION_SEED", "0")
 
 
 def interrupt(scene, operation, filled):
@@ -126,6 +122,7 @@ def intrude(emulator, name, options, source, intruder, due, hold=None):
 
 
 def chosen(name, source):
+    """One isolation level, which the seed picks. "all" takes every one."""
     levels = [tenant for operation, tenant in CASES if operation == name]
     return levels if SEED == "all" else [random.Random(f"{SEED} {name} {source}").choice(levels)]
 

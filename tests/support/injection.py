@@ -4,6 +4,8 @@ import _thread
 import contextlib
 import functools
 import gc
+import os
+import random
 import signal
 import sys
 import threading
@@ -14,6 +16,9 @@ import gpuiso
 PACKAGE = str(Path(gpuiso.__file__).parent)
 # These are functions of their input alone, with hundreds of points that their caller's stand for.
 PARSERS = tuple(f"{PACKAGE}/{name}" for name in ("_ptx", "_images", "_base/files", "_base/params"))
+SEED = os.environ.get("GPUISO_INJECTION_SEED", "0")
+STRIDE = int(os.environ.get("GPUISO_INJECTION_STRIDE", "1"))
+_STARTS = random.Random(SEED)
 
 
 class Rearm:
@@ -131,7 +136,9 @@ def at_each_point(source, case):
     case(lambda point: False)  # Imports and caches are then as they will stay.
     fired = 0
     with cheap_collections():
-        for point in case(lambda point: False).distinct_points():
+        points = case(lambda point: False).distinct_points()
+        stride = STRIDE if len(points) > 10 * STRIDE else 1
+        for point in points[_STARTS.randrange(stride) :: stride]:
             try:
                 fired += case(point.__eq__).fired
             except BaseException as error:
