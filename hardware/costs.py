@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from ctypes import POINTER, byref, c_size_t, c_void_p
 from pathlib import Path
 
-from hardware.driver import RELAXED_CAPTURE, Driver, KernelNodeParams, pack
+from hardware.driver import RELAXED_CAPTURE, Driver, KernelNodeParams
 
 ROUNDS = 25
 
@@ -33,9 +33,9 @@ class Loops:
             subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", built], check=True)
             self._library = ctypes.CDLL(str(built))
         self._driver, self._stream = driver, driver.stream()
-        function, params = driver.kernels["nothing"], pack(0)
-        self._work = Work(function, self._stream, driver.event(), params=params)
-        self._work.node_params = ctypes.pointer(KernelNodeParams(function, (1,) * 6, 0, params))
+        node = driver.node_params("nothing", 0)
+        self._work = Work(node.function, self._stream, driver.event(), params=node.params)
+        self._work.node_params = ctypes.pointer(node)
 
     def capture(self, count: int) -> None:
         """Make the graph a chain of launches."""
@@ -60,6 +60,15 @@ class Loops:
             self._driver.call("cuStreamSynchronize", self._stream)
             finished.append(time.perf_counter() - start)
         return 1e6 * statistics.median(queued) / times, 1e6 * statistics.median(finished) / times
+
+
+def chain_microseconds(driver: Driver, length: int = 50) -> float:
+    seconds = []
+    for _ in range(ROUNDS):
+        start = time.perf_counter()
+        driver.chain(driver.node_params("nothing", 0), length)
+        seconds.append(time.perf_counter() - start)
+    return 1e6 * statistics.median(seconds) / length
 
 
 def wait_costs(driver: Driver) -> Iterator[tuple[str, str]]:
@@ -88,4 +97,5 @@ def launch_costs(driver: Driver) -> Iterator[tuple[str, str]]:
         yield f"What does a node cost in a replay of {count}?", cost("replay", 5, count)
     loops.capture(20)
     yield "What does a node's update cost?", cost("update", 200)
+    yield "What does a node of a chain cost to build?", f"{chain_microseconds(driver):.1f} µs"
     yield "What does an update and a replay of 20 cost?", cost("update_and_replay", 5)

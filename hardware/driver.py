@@ -113,6 +113,17 @@ class Driver:
         shape = blocks, 1, 1, 1, 1, 1
         self.call("cuLaunchKernel", self.kernels[kernel], *shape, 0, stream, params, None)
 
+    def node_params(self, kernel: str, *arguments: int) -> KernelNodeParams:
+        return KernelNodeParams(self.kernels[kernel], (1,) * 6, 0, pack(*arguments))
+
+    def chain(self, params: KernelNodeParams, length: int) -> tuple[c_void_p, c_void_p]:
+        """Give an executable graph of that many launches in a row, and its last node."""
+        graph, node = self.create("cuGraphCreate", 0), c_void_p()
+        for index in range(length):
+            after = byref(node), c_size_t(min(index, 1))
+            node = self.create("cuGraphAddKernelNode_v2", graph, *after, byref(params))
+        return self.create("cuGraphInstantiateWithFlags", graph, ctypes.c_ulonglong(0)), node
+
     def run(self, kernel: str, *arguments: int) -> None:
         self.launch(kernel, *arguments)
         self.call("cuCtxSynchronize")

@@ -146,6 +146,38 @@ def stalls(driver: Driver) -> Answers:
         )
 
 
+def queued_replays(driver: Driver) -> Answers:
+    stream, words = driver.stream(), driver.words(2)
+    graph, node = driver.chain(driver.node_params("store", words, 1), 1)
+    driver.launch("spin", 500, driver.words(3), stream=stream)
+    driver.call("cuGraphLaunch", graph, stream)
+    changed = driver.node_params("store", words + 8, 2)
+    driver.call("cuGraphExecKernelNodeSetParams_v2", graph, node, byref(changed))
+    driver.call("cuGraphLaunch", graph, stream)
+    yield "Does an update wait for a queued replay?", whether(lambda: not driver.is_busy(stream))
+    driver.chain(driver.node_params("nothing", 0), 50)
+    yield "Does building a graph wait for it?", whether(lambda: not driver.is_busy(stream))
+    driver.call("cuStreamSynchronize", stream)
+    yield "Does that replay keep its arguments?", whether(lambda: driver.read(words, 2) == [1, 2])
+
+
+def held_stream(driver: Driver) -> Answers:
+    stream, took = driver.stream(), ctypes.c_float()
+    start, end = (driver.create("cuEventCreate", 0) for _ in range(2))
+    driver.run("nothing", 0)
+    driver.call("cuLaunchHostFunc", stream, ctypes.CDLL(None).usleep, c_void_p(500_000))
+    driver.call("cuEventRecord", start, stream)
+    time.sleep(0.1)
+    driver.launch("nothing", 0, stream=stream)
+    driver.call("cuEventRecord", end, stream)
+    driver.call("cuStreamSynchronize", stream)
+    driver.call("cuEventElapsedTime", byref(took), start, end)
+    yield (
+        "Does a host function keep a delay of 100 ms out of the time between two events?",
+        f"{'yes' if took.value < 50 else 'no'}: an empty kernel took {1000 * took.value:.1f} µs",
+    )
+
+
 def allocation_rounding(driver: Driver) -> Answers:
     def free_bytes() -> int:
         driver.call("cuMemGetInfo_v2", byref(free := c_size_t()), byref(c_size_t()))
@@ -227,6 +259,8 @@ PROBES: dict[str, Callable[[Driver], Answers]] = {
         another_contexts_memory,
         queue_depth,
         stalls,
+        queued_replays,
+        held_stream,
         allocation_rounding,
         green_contexts,
         printed_text,

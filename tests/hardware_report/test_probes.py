@@ -38,6 +38,8 @@ def test_the_calls_that_stall_are_found(setting, stalled):
 
 def test_the_emulators_other_answers_are_those_of_its_manual():
     assert answers("allocation_rounding") == ["64 KiB", "600 KiB", "1100 KiB", "2100 KiB"]
+    assert verdicts("queued_replays") == ["no", "no", "yes"]
+    assert verdicts("held_stream") == ["yes"]
     assert verdicts("pageable_memory") == ["no"]
     assert verdicts("after_a_fault") == ["700", "no", "no"]
     assert verdicts("printed_text") == ["no", "yes", "yes", "yes"]
