@@ -27,10 +27,9 @@ if sanitizers := os.environ.get("GPUISO_SANITIZE"):
 # Each file of the C core is linked once, into the module that wraps it.
 CORE_SOURCES = {"registry": ["registry"], "heap": ["heap", "placement", "blocks"]}
 # Cython's error paths make `cdef inline` functions look too large for the compiler to inline.
-HOT_FLAGS = {
-    name: ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
-    for name in ("launcher", "arguments", "numbers", "dispatch", "enqueue", "bound")
-}
+HOT_MODULES = {"launcher", "arguments", "numbers", "enqueue", "dispatch"}
+HOT_MODULES |= {"bound", "prepared", "varying", "executable"}
+HOT_FLAGS = dict.fromkeys(HOT_MODULES, ("-DCYTHON_INLINE=inline __attribute__((always_inline))",))
 
 
 def files(folder: str, pattern: str) -> list[str]:

@@ -21,7 +21,7 @@ from .enqueue cimport Launch, enqueue_launch, submit_as, submit_with_kinds
 from .executable cimport Executable, Replay, submit_replay
 from .function cimport CLUSTERED, COOPERATIVE, DEPENDENT, FENCED
 from .prepared cimport Destination, Prepared
-from .varying cimport Follower, Use, follow_recipe, record_varying
+from .varying cimport Follower, Snapshot, Use, follow_recipe, record_varying
 
 from collections import deque
 
@@ -39,14 +39,14 @@ cdef object bind(Recipe recipe, stream, StreamState state, bint hold_gil):
     bound.hold_gil, bound.vectorcall = hold_gil, <void*>call_bound
     bound.destination = Destination(<PyObject*>stream, <PyObject*>state, False)
     bound.follower = follow_recipe(recipe, &bound.destination)
-    cdef Prepared launch = bound.follower.last.launches[0]
+    cdef Prepared launch = <Prepared>bound.follower.last.launches[0]
     try:
         claim(recipe.tenant, state, launch.packed.buffers, launch.packed.buffer_count)
     except BaseException:
         bound.follower.name_refused(bound.follower.last)
         raise
     release(recipe.tenant, state, launch.packed.buffers, launch.packed.buffer_count)
-    if not recipe.places:
+    if not recipe.place_count:
         bound.constant = launch
     return bound
 
@@ -90,7 +90,8 @@ cdef class BoundLaunch:
         return self.launch(self.prepared(), 1, None, 0)
 
     cdef Prepared prepared(self):
-        return <Prepared>self.follower.current(&self.destination).launches[0]
+        cdef Snapshot snapshot = self.follower.current(&self.destination)
+        return <Prepared>snapshot.launches[0]
 
     cdef inline int launch(
         self, Prepared prepared, Py_ssize_t times, Executable chain, Py_ssize_t length
@@ -194,7 +195,8 @@ cdef class BoundLaunch:
         return count % length
 
     def __repr__(self):
-        cdef Prepared launch = self.follower.latest().launches[0]
+        cdef Snapshot snapshot = self.follower.latest()
+        cdef Prepared launch = <Prepared>snapshot.launches[0]
         return f"<BoundLaunch of {describe_launch(launch.function, &launch.shape)}>"
 
 

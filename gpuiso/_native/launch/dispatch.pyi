@@ -5,6 +5,7 @@ from typing_extensions import Self
 
 from gpuiso._base.types import InstanceId
 from gpuiso._native.launch.bound import BoundLaunch
+from gpuiso._native.launch.prepared import Recipe
 from gpuiso._native.launch.variant import Route
 from gpuiso._native.tenant.state import TenantState
 from gpuiso._native.tenant.stream import Stream
@@ -13,9 +14,6 @@ _Extents: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Grid: TypeAlias = _Extents | Callable[[dict[str, Any]], _Extents]
 
 def new_kernel(tenant: TenantState, caller: object) -> TritonKernel: ...
-
-@final
-class Form: ...
 
 @final
 class Forward(Route):
@@ -45,3 +43,6 @@ class TritonKernel:
 class TritonLauncher:
     def __call__(self, *args: object, **meta: object) -> None: ...
     def bind(self, *args: object, **meta: object) -> BoundLaunch: ...
+
+@final
+class TritonRecipe(Recipe): ...

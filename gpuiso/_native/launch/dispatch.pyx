@@ -5,13 +5,12 @@ call and each key. It answers with a Variant, or with a Forward if Python must r
 """
 
 cimport cython
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_XDECREF
 from libc.stdint cimport uint64_t, uintptr_t
 
 from ..buffers.buffer cimport Buffer, scratch
-from ..buffers.loans cimport Arrays, is_capturing, is_device_array, lend
+from ..buffers.loans cimport Arrays, is_capturing
 from ..host.core cimport gi_load, gi_store, gi_word, unlikely
 from ..host.interpreter cimport (
     PyVectorcall_NARGS, gi_enable_vectorcall, gi_forbid_new, tuple_items)
@@ -20,44 +19,20 @@ from ..tenant.allocation cimport refuse_allocation
 from ..tenant.state cimport TenantState
 from ..tenant.stream cimport captured_elsewhere, home_stream, open_stream_state, state_of_stream
 from ..tenant.submit cimport claim, release
-from .arguments cimport Packed, is_refused, name_subject
+from .arguments cimport Packed
 from .bound cimport bind
 from .enqueue cimport alloca, submit_launch
+from .forms cimport (
+    Call, Form, describe, find_route, has_form, has_variables, is_plainest, key_of, name_refused,
+    new_form, plain_arguments, plain_at)
 from .function cimport EMPTY, FENCED, Function, Shape
-from .keys cimport Reading, read_argument
+from .keys cimport Reading
 from .prepared cimport Destination, Prepared, Recipe, as_tuple, new_prepared, with_values
-from .values cimport Variable
 from .variant cimport MOST_WORDS, Route, Source, Variant, fill_shape, read_grid
 from .varying cimport record_varying
 
 from gpuiso._base.closures import frozen
 from gpuiso.errors import UnsupportedError
-
-cdef enum:
-    RECENT_BITS = 5
-    RECENT_ROUTES = 32
-    IGNORED = 2  # of the roles, after 0 for an argument's class and 1 for its value
-
-# A call, as the interpreter hands it over. Every object here is borrowed.
-cdef struct Call:
-    PyObject* launcher
-    PyObject* form
-    PyObject** args
-    PyObject* stream  # a Stream or None
-    PyObject* stream_state
-    bint binding  # Then it gives a Prepared, and launches nothing.
-    bint in_graph
-
-
-@cython.final
-cdef class Form:
-    """A number of positional arguments and a list of keywords, and the routes that it has found."""
-
-    cdef Py_ssize_t positional, count, stream_index
-    cdef tuple keywords, names
-    cdef bytes roles  # for each argument, what the key takes of it
-    cdef dict routes  # by key. None is ever replaced, so `recent` can borrow them.
-    cdef gi_word recent[RECENT_ROUTES]  # by the key's digest
 
 
 @cython.final
@@ -189,25 +164,10 @@ cdef object dispatch_rarely(TritonKernel kernel, Call* call, Py_ssize_t position
     return dispatch(kernel, call, positional, <PyObject*>keywords)
 
 
-cdef inline bint has_form(Form form, Py_ssize_t positional, PyObject* keywords) noexcept:
-    cdef Py_ssize_t i, count = 0 if keywords == NULL else len(<tuple>keywords)
-    if form.positional != positional or form.count != positional + count:
-        return False
-    if keywords != <PyObject*>form.keywords:
-        for i in range(count):
-            if tuple_items(<object>keywords)[i] != tuple_items(form.keywords)[i]:
-                return False
-    return True
-
-
 cdef PyObject* find_form(TritonKernel kernel, Py_ssize_t positional, tuple keywords) except NULL:
     cdef Form form = kernel.forms.get((positional, keywords))
     if form is None:
-        form = Form.__new__(Form)
-        form.names, form.roles = kernel.caller.form(positional, keywords)
-        form.positional, form.count = positional, positional + len(keywords)
-        form.keywords, form.routes = keywords, {}
-        form.stream_index = positional + keywords.index("stream") if "stream" in keywords else -1
+        form = new_form(kernel.tenant, kernel.caller, positional, keywords)
         form = kernel.forms.setdefault((positional, keywords), form)
     gi_store(&kernel.last_form, <uintptr_t><PyObject*>form)
     return <PyObject*>form
@@ -234,7 +194,7 @@ cdef inline object dispatch(
     begin_call(kernel, call, positional, keywords)
     reading.arrays = Arrays(call.stream_state, NULL, NULL, False)
     try:  # Unlike `except`, this costs nothing while nothing is raised.
-        route = NULL if unlikely(call.binding) else find_route(kernel, call, call.args, &reading)
+        route = NULL if unlikely(call.binding) else find_route(call, call.args, &reading)
         if route != NULL and not unlikely(route.ob_type == <PyTypeObject*>Forward):
             result = launch(kernel, <Variant>route, call, &reading)
         elif has_variables(call):
@@ -242,13 +202,13 @@ cdef inline object dispatch(
         elif route != NULL:
             result = forward(kernel, <Forward>route, call)
         else:
-            values = plain_arguments(kernel, call)
+            values = plain_arguments(call)
             result = dispatch_plain(kernel, call, &reading, tuple_items(values))
         failed = False
     finally:
         Py_XDECREF(reading.arrays.loans)
         if failed:
-            name_refused(kernel, call)
+            name_refused(call)
     return result
 
 
@@ -257,44 +217,6 @@ cdef int use_stream(TritonKernel kernel, Call* call, PyObject* stream) except -1
         state = state_of_stream(kernel.tenant, <object>stream)
         call.stream, call.stream_state = stream, <PyObject*>state
     return 0
-
-
-cdef inline PyObject* find_route(
-    TritonKernel kernel, Call* call, PyObject** args, Reading* reading
-) except? NULL:
-    cdef PyObject* form = call.form
-    cdef const char* roles = (<Form>form).roles
-    cdef Py_ssize_t i
-    reading.length = reading.buffer_count = reading.leaves.count = reading.digest = 0
-    reading.buffer_type, reading.tenant = <PyTypeObject*>Buffer, <PyObject*>kernel.tenant
-    for i in range((<Form>form).count):
-        if roles[i] != IGNORED:
-            read_argument(reading, args[i], roles[i])
-    cdef gi_word* place = &(<Form>form).recent[reading.digest >> 64 - RECENT_BITS]
-    cdef PyObject* route = <PyObject*><uintptr_t>gi_load(place)
-    if unlikely(route == NULL or not has_key(<Route>route, reading)):
-        found = (<Form>form).routes.get(key_of(reading))
-        if found is None:
-            return NULL
-        route = <PyObject*>found
-        gi_store(place, <uintptr_t>route)
-    return route
-
-
-cdef inline bint has_key(Route route, Reading* reading) noexcept:
-    cdef PyObject* stored = <PyObject*>route.key
-    cdef uint64_t* key = <uint64_t*>PyBytes_AS_STRING(<object>stored)
-    cdef Py_ssize_t i
-    if PyBytes_GET_SIZE(<object>stored) != 8 * reading.length:
-        return False
-    for i in range(reading.length):
-        if key[i] != reading.key[i]:
-            return False
-    return True
-
-
-cdef bytes key_of(Reading* reading):
-    return PyBytes_FromStringAndSize(<char*>reading.key, 8 * reading.length)
 
 
 cdef inline object launch(TritonKernel kernel, Variant variant, Call* call, Reading* reading):
@@ -386,7 +308,7 @@ cdef int check_globals(TritonKernel kernel) except -1:
 
 
 cdef object dispatch_plain(TritonKernel kernel, Call* call, Reading* reading, PyObject** values):
-    cdef PyObject* found = find_route(kernel, call, values, reading)
+    cdef PyObject* found = find_route(call, values, reading)
     route = new_route(kernel, call, reading, values) if found == NULL else <object>found
     if type(route) is Forward:
         return forward(kernel, <Forward>route, call)
@@ -405,55 +327,6 @@ cdef Route new_route(TritonKernel kernel, Call* call, Reading* reading, PyObject
         (<TritonLauncher>call.launcher).grid, stream_of(kernel, call), call.in_graph)
     route.key = key_of(reading)
     return form.routes.setdefault(route.key, route) if is_final else route
-
-
-cdef tuple plain_arguments(TritonKernel kernel, Call* call):
-    return tuple([plain_at(kernel, call, i) for i in range((<Form>call.form).count)])
-
-
-cdef object plain_at(TritonKernel kernel, Call* call, Py_ssize_t index):
-    """None for a Variable, and for what the key ignores."""
-    cdef const char* roles = (<Form>call.form).roles
-    if roles[index] == IGNORED or call.args[index].ob_type == <PyTypeObject*>Variable:
-        return None
-    try:
-        return plain(kernel, <StreamState>call.stream_state, <object>call.args[index], roles[index])
-    except BaseException:
-        name_subject(describe(kernel.caller.name, (<Form>call.form).names[index]))
-        raise
-
-
-cdef object plain(TritonKernel kernel, StreamState stream, arg, bint by_value):
-    """The same argument, in a form that a stored key can have."""
-    kind = type(arg)
-    if arg is None or kind in (Buffer, float, bool) or (kind is int and arg.bit_length() < 64):
-        return arg
-    if isinstance(arg, tuple):
-        items = [plain(kernel, stream, item, by_value) for item in arg]
-        return kind._make(items) if hasattr(kind, "_make") else tuple(items)
-    if is_device_array(arg):
-        return lend(kernel.tenant, stream, arg, False)
-    return kernel.caller.variants.plain(arg, by_value)
-
-
-cdef int name_refused(TritonKernel kernel, Call* call) except -1:
-    cdef Py_ssize_t i
-    for i in range((<Form>call.form).count):
-        if is_refused(kernel.tenant, <object>call.args[i]):
-            return name_subject(describe(kernel.caller.name, (<Form>call.form).names[i]))
-    return 0
-
-
-cdef str describe(kernel_name, parameter):
-    return f"argument {parameter!r} of kernel {kernel_name!r}"
-
-
-cdef bint has_variables(Call* call) noexcept:
-    cdef Py_ssize_t i
-    for i in range((<Form>call.form).count):
-        if call.args[i].ob_type == <PyTypeObject*>Variable:
-            return True
-    return False
 
 
 cdef object dispatch_variables(TritonKernel kernel, Call* call):
@@ -490,22 +363,22 @@ cdef class TritonRecipe(Recipe):
         for place in range(self.form.count):
             values[place] = tuple_items(self.plain_values)[place]
         kept = ()
-        for place in self.places:
-            value = plain_at(<TritonKernel>kernel, &call, place)
-            values[place] = <PyObject*>value
-            if values[place] != args[place]:
-                kept += (value,)
+        for place in self.places[:self.place_count]:
+            values[place] = args[place]
+            if not is_plainest(args[place]):
+                kept += (plain_at(&call, place),)
+                values[place] = tuple_items(kept)[len(kept) - 1]
         reading.arrays = Arrays(call.stream_state, NULL, NULL, True)
         try:
             return dispatch_plain(<TritonKernel>kernel, &call, &reading, values)
         except BaseException:
-            name_refused(<TritonKernel>kernel, &call)
+            name_refused(&call)
             raise
         finally:
-            if not self.places:  # It is never asked again, and must not keep the other variants.
+            if not self.place_count:  # It is not asked again, and must not keep the variants.
                 self.launcher = self.form = None
 
-    cdef str describe(self, Py_ssize_t place):
+    cdef str name_of(self, Py_ssize_t place):
         return describe(self.kernel_name, self.names[place])
 
 
@@ -514,13 +387,13 @@ cdef Recipe triton_recipe(TritonKernel kernel, Call* call):
     cdef Form form = <Form>call.form
     recipe.take(kernel.tenant, tuple([
         None if i == form.stream_index else <object>call.args[i] for i in range(form.count)]))
-    recipe.form, recipe.plain_values = form, plain_arguments(kernel, call)
+    recipe.form, recipe.plain_values = form, plain_arguments(call)
     recipe.kernel_name, recipe.names = kernel.caller.name, form.names
     grid = (<TritonLauncher>call.launcher).grid
     if not callable(grid):  # A list might change.
         grid = tuple((<TritonLauncher>call.launcher).programs)
     recipe.launcher = launcher_of(
-        kernel, frozen(grid) if recipe.places else grid, None, kernel.tenant.home, False)
+        kernel, frozen(grid) if recipe.place_count else grid, None, kernel.tenant.home, False)
     return recipe
 
 
@@ -531,7 +404,6 @@ cdef int enable_vectorcall() except -1:
 
 
 enable_vectorcall()
-gi_forbid_new(Form, "forms come from a kernel's calls")
 gi_forbid_new(TritonRecipe, "recipes come from a kernel's calls")
 gi_forbid_new(TritonKernel, "Triton kernels come from tenant.load_triton()")
 gi_forbid_new(TritonLauncher, "Triton launchers come from kernel[grid] and kernel.configure()")

@@ -1,12 +1,21 @@
 cimport cython
 from cpython.object cimport PyObject
-from cpython.pythread cimport PyThread_type_lock
 from libc.stdint cimport uint64_t
 
 from ..device.cuda cimport CUDA_KERNEL_NODE_PARAMS, CUgraphExec, CUgraphNode
 from ..streams.resources cimport Lease
 from ..streams.stream_state cimport StreamState
 from ..tenant.state cimport TenantState
+
+
+# Python's own lock reads the clock each time that it is taken.
+cdef extern from "<pthread.h>" nogil:
+    ctypedef struct pthread_mutex_t:
+        pass
+
+    int pthread_mutex_init(pthread_mutex_t* mutex, const void* attributes)
+    int pthread_mutex_lock(pthread_mutex_t* mutex)
+    int pthread_mutex_unlock(pthread_mutex_t* mutex)
 
 # A node that can change, and what the driver has for it now.
 cdef struct Node:
@@ -26,7 +35,7 @@ cdef struct Replay:
 @cython.final
 cdef class Executable:
     cdef CUgraphExec handle
-    cdef PyThread_type_lock mutex  # The driver does not synchronise calls on one graph.
+    cdef pthread_mutex_t mutex  # The driver does not synchronise calls on one graph.
     cdef Node* nodes  # The mutex guards these too.
     cdef Py_ssize_t node_count
     cdef Lease lease

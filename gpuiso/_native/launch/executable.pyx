@@ -2,12 +2,9 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from cpython.pythread cimport (
-    WAIT_LOCK, PyThread_acquire_lock, PyThread_free_lock, PyThread_release_lock)
 
 from ..device.cuda cimport CUDA_SUCCESS, CUresult, CUstream, gi_api
 from ..host.interpreter cimport gi_forbid_new
-from ..host.locks cimport new_mutex
 from ..tenant.submit cimport HOLD_GIL, THROTTLED, Work, submit
 from .function cimport EMPTY, Shape
 from .prepared cimport Prepared
@@ -21,14 +18,13 @@ cdef str UPDATING = "updating and replaying a graph"
 cdef class Executable:
     def __dealloc__(self):
         PyMem_Free(self.nodes)
-        if self.mutex != NULL:
-            PyThread_free_lock(self.mutex)
 
 
 cdef Executable new_executable(Lease lease, Py_ssize_t node_count):
     cdef Executable executable = Executable.__new__(Executable)
     executable.lease, executable.handle = lease, <CUgraphExec>lease.resource.handle
-    executable.mutex, executable.node_count = new_mutex(), node_count
+    pthread_mutex_init(&executable.mutex, NULL)
+    executable.node_count = node_count
     executable.nodes = <Node*>PyMem_Calloc(node_count, sizeof(Node))
     if executable.nodes == NULL:
         raise MemoryError
@@ -70,14 +66,14 @@ cdef CUresult enqueue_replay(gi_api* api, CUstream stream, void* details) noexce
     cdef Node* nodes = (<Executable>replay.executable).nodes
     cdef CUresult status = CUDA_SUCCESS
     cdef Py_ssize_t i
-    PyThread_acquire_lock((<Executable>replay.executable).mutex, WAIT_LOCK)
+    pthread_mutex_lock(&(<Executable>replay.executable).mutex)
     for i in range((<Executable>replay.executable).node_count):
         status = update(api, handle, nodes + i, replay.launches[i])
         if status != CUDA_SUCCESS:
             break
     else:
         status = api.cuGraphLaunch(handle, stream)
-    PyThread_release_lock((<Executable>replay.executable).mutex)
+    pthread_mutex_unlock(&(<Executable>replay.executable).mutex)
     return status
 
 

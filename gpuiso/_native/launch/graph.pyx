@@ -92,7 +92,8 @@ cdef class Graph:
 
         Raises if any buffer that it uses has been freed.
         """
-        cdef StreamState state = state_of_stream(self.tenant, stream)
+        cdef StreamState state = (
+            self.tenant.home if stream is None else state_of_stream(self.tenant, stream))
         if gi_load(&self.tenant.hook_count):
             self.tenant.captures.refuse("replay a graph")
         if self.executable is None:
@@ -101,7 +102,7 @@ cdef class Graph:
         cdef Destination destination = Destination(<PyObject*>stream, <PyObject*>state, True)
         cdef Snapshot snapshot = self.follower.current(&destination)
         cdef Replay replay = Replay(
-            executable=<PyObject*>self.executable, launches=tuple_items(snapshot.launches),
+            executable=<PyObject*>self.executable, launches=snapshot.launches,
             buffers=tuple_items(snapshot.buffers), buffer_count=len(snapshot.buffers),
             kernels=self.capture.launches + snapshot.kernels, times=1, hold_gil=False)
         cdef bint failed = True

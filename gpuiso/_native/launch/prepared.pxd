@@ -24,7 +24,7 @@ cdef class Prepared:
     cdef object chains
 
     cdef bint has_buffers_of(self, Prepared other) noexcept
-    cdef bint is_same_as(self, Prepared other) noexcept
+    cdef bint has_parameters_of(self, Prepared other) noexcept
 
 
 # Where a launch that is being prepared will run.
@@ -37,11 +37,12 @@ cdef struct Destination:
 cdef class Recipe:
     cdef TenantState tenant
     cdef tuple args
-    cdef tuple places  # of the Variables among them
+    cdef Py_ssize_t* places  # of the Variables among them
+    cdef Py_ssize_t place_count
 
     cdef int take(self, TenantState tenant, tuple args) except -1
     cdef Prepared prepare(self, PyObject** args, Destination* destination)
-    cdef str describe(self, Py_ssize_t place)
+    cdef str name_of(self, Py_ssize_t place)
 
 
 cdef Prepared new_prepared(Function function, Shape* shape, Packed* packed)

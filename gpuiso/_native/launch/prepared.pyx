@@ -41,12 +41,11 @@ cdef class Prepared:
                 return False
         return True
 
-    cdef bint is_same_as(self, Prepared other) noexcept:
+    cdef bint has_parameters_of(self, Prepared other) noexcept:
         return (
             self.function is other.function
             and memcmp(self.values, other.values, self.value_bytes) == 0
-            and memcmp(&self.shape, &other.shape, sizeof(Shape)) == 0
-            and self.has_buffers_of(other))
+            and memcmp(&self.shape, &other.shape, sizeof(Shape)) == 0)
 
 
 cdef inline size_t words_of(Meaning* meaning) noexcept:
@@ -98,16 +97,26 @@ cdef Prepared new_prepared(Function function, Shape* shape, Packed* packed):
 cdef class Recipe:
     """A call of a kernel, from which a launch can be prepared for any values of its Variables."""
 
+    def __dealloc__(self):
+        PyMem_Free(self.places)
+
     cdef int take(self, TenantState tenant, tuple args) except -1:
+        cdef Py_ssize_t place
         self.tenant, self.args = tenant, args
-        self.places = tuple([i for i in range(len(args)) if type(args[i]) is Variable])
+        self.places = <Py_ssize_t*>PyMem_Malloc(sizeof(Py_ssize_t) * len(args))
+        if self.places == NULL:
+            raise MemoryError
+        for place in range(len(args)):
+            if type(args[place]) is Variable:
+                self.places[self.place_count] = place
+                self.place_count += 1
         return 0
 
     cdef Prepared prepare(self, PyObject** args, Destination* destination):
         """`args` are its own, with a value in each Variable's place."""
         raise NotImplementedError
 
-    cdef str describe(self, Py_ssize_t place):
+    cdef str name_of(self, Py_ssize_t place):
         raise NotImplementedError
 
 
@@ -138,13 +147,13 @@ cdef class LaunchRecipe(Recipe):
         for place in range(packed.buffer_count):
             packed.buffers[place] = self.fixed.buffers[place]
         try:
-            for place in self.places:
+            for place in self.places[:self.place_count]:
                 pack_one(<Signature>signature, place, args[place], frame, &packed, &arrays)
             return new_prepared(self.function, &self.shape, &packed)
         finally:
             Py_XDECREF(arrays.loans)
 
-    cdef str describe(self, Py_ssize_t place):
+    cdef str name_of(self, Py_ssize_t place):
         return describe(self.function.signature, place)
 
 

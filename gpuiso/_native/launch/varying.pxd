@@ -9,7 +9,7 @@ from .prepared cimport Destination, Prepared, Recipe
 @cython.final
 cdef class Use:
     cdef Recipe recipe
-    cdef tuple indexes  # for each of the recipe's places, its Variable's among the Follower's
+    cdef Py_ssize_t* indexes  # for each of the recipe's places, that of its Variable in a Snapshot
     # Until it has a Follower: what it was first prepared from, by Variable, and the result.
     cdef dict values
     cdef Prepared first
@@ -20,8 +20,9 @@ cdef class Use:
 
 @cython.final
 cdef class Snapshot:
-    cdef tuple values  # one for each Variable
-    cdef tuple launches  # a Prepared for each Use
+    cdef PyObject** values  # one for each Variable
+    cdef PyObject** launches  # a Prepared for each Use, right after those
+    cdef Py_ssize_t size  # of both, whose references it owns
     cdef tuple buffers  # all that a replay needs
     cdef Py_ssize_t kernels  # how many of the launches have a grid
 

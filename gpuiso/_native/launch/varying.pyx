@@ -5,8 +5,8 @@ replay holds exactly the buffers that its parameters name.
 """
 
 cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.string cimport memcmp
 
 from ..device cimport cuda
@@ -14,10 +14,9 @@ from ..device.cuda cimport CUDA_SUCCESS, CUresult, CUstream, gi_api
 from ..host.interpreter cimport gi_forbid_new, tuple_items
 from ..streams.captures cimport Capture
 from ..tenant.submit cimport VARYING, Work, submit
-from .arguments cimport is_refused, name_subject
+from .arguments cimport Packed, is_refused, name_subject
 from .enqueue cimport Launch, alloca, enqueue_launch, enqueue_with_kinds, kinds_in_graphs
 from .function cimport CLUSTERED, COOPERATIVE, EMPTY, FENCED, OVERLAPPING, Shape
-from .prepared cimport as_tuple
 from .values cimport Variable, value_of
 
 from gpuiso.errors import UnsupportedError
@@ -28,17 +27,38 @@ from gpuiso.errors import UnsupportedError
 cdef class Use:
     """One launch that takes Variables."""
 
+    def __dealloc__(self):
+        PyMem_Free(self.indexes)
+
 
 @cython.final
-@cython.no_gc_clear
+@cython.no_gc
 @cython.freelist(8)
 cdef class Snapshot:
     """The launches for one set of values."""
 
+    def __dealloc__(self):
+        cdef Py_ssize_t i
+        for i in range(self.size):
+            Py_XDECREF(self.values[i])
+        PyMem_Free(self.values)
 
-cdef inline void put(tuple fresh, Py_ssize_t index, item) noexcept:
+
+cdef inline Snapshot new_snapshot(Follower follower):
+    """It must be given its values, and then its launches, by append()."""
+    cdef Snapshot snapshot = Snapshot.__new__(Snapshot)
+    cdef Py_ssize_t size = len(follower.variables) + len(follower.uses)
+    snapshot.values = <PyObject**>PyMem_Malloc(sizeof(PyObject*) * size)
+    if snapshot.values == NULL:
+        raise MemoryError
+    snapshot.launches = snapshot.values + len(follower.variables)
+    return snapshot
+
+
+cdef inline void append(Snapshot snapshot, item) noexcept:
     Py_INCREF(item)
-    PyTuple_SET_ITEM(fresh, index, item)
+    snapshot.values[snapshot.size] = <PyObject*>item
+    snapshot.size += 1
 
 
 @cython.final
@@ -52,34 +72,36 @@ cdef class Follower:
         cdef Snapshot last = self.latest()
         cdef Py_ssize_t i
         for i in range(len(self.variables)):
-            if (<PyObject*>(<Variable>tuple_items(self.variables)[i]).held
-                    != tuple_items(last.values)[i]):
+            if <PyObject*>(<Variable>tuple_items(self.variables)[i]).held != last.values[i]:
                 return self.follow(last, destination)
         return last
 
     cdef Snapshot follow(self, Snapshot last, Destination* destination):
         """Reads each Variable once, so that all its launches get one value."""
-        cdef Snapshot snapshot = Snapshot.__new__(Snapshot)
-        cdef Py_ssize_t count = len(self.uses), i
-        cdef tuple values = PyTuple_New(len(self.variables))
+        cdef Snapshot snapshot = new_snapshot(self)
         cdef bint has_other_buffers = False
-        cdef Prepared launch, before
-        cdef Use use
-        for i in range(len(values)):
-            put(values, i, value_of(<Variable>tuple_items(self.variables)[i]))
-        snapshot.values, snapshot.launches = values, copy_of(last.launches)
-        for i in range(count):
-            use, before = <Use>tuple_items(self.uses)[i], <Prepared>tuple_items(last.launches)[i]
-            launch = prepare(use, values, destination) if differs(use, values, last) else before
-            if launch is not before and not launch.is_same_as(before):
+        cdef PyObject* use
+        cdef PyObject* before
+        cdef Prepared launch
+        cdef Py_ssize_t i
+        for i in range(len(self.variables)):
+            append(snapshot, value_of(<Variable>tuple_items(self.variables)[i]))
+        for i in range(len(self.uses)):
+            use, before = tuple_items(self.uses)[i], last.launches[i]
+            launch = <Prepared>before
+            if differs(<Use>use, snapshot.values, last.values):
+                launch = prepare(<Use>use, snapshot.values, destination)
                 if destination.in_graph:
-                    check_fits_node(launch, before)
-                has_other_buffers |= not launch.has_buffers_of(before)
-                replace(snapshot.launches, i, launch)
+                    check_fits_node(launch, <Prepared>before)
+                if not launch.has_buffers_of(<Prepared>before):
+                    has_other_buffers = True
+                elif launch.has_parameters_of(<Prepared>before):
+                    launch = <Prepared>before
+            append(snapshot, launch)
             snapshot.kernels += not launch.shape.kinds & EMPTY
         snapshot.buffers = last.buffers
         if has_other_buffers and destination.in_graph:
-            snapshot.buffers = self.fixed_buffers + buffers_of(snapshot.launches)
+            snapshot.buffers = buffers_of(self, snapshot)
         with cython.critical_section(self):
             self.last, last = snapshot, self.last
         return snapshot
@@ -92,64 +114,52 @@ cdef class Follower:
         return 0
 
 
-cdef inline tuple copy_of(tuple items):
-    """A tuple of its own, unless it is empty."""
-    cdef tuple copy = PyTuple_New(len(items))
+cdef inline bint differs(Use use, PyObject** values, PyObject** earlier) noexcept:
     cdef Py_ssize_t i
-    for i in range(len(items)):
-        put(copy, i, <object>tuple_items(items)[i])
-    return copy
-
-
-cdef inline void replace(tuple copy, Py_ssize_t index, item) noexcept:
-    cdef PyObject* before = tuple_items(copy)[index]
-    put(copy, index, item)
-    Py_XDECREF(before)
-
-
-cdef inline bint differs(Use use, tuple values, Snapshot last) except -1:
-    cdef Py_ssize_t index
-    for index in use.indexes:
-        if tuple_items(values)[index] != tuple_items(last.values)[index]:
+    for i in range(use.recipe.place_count):
+        if values[use.indexes[i]] != earlier[use.indexes[i]]:
             return True
     return False
 
 
-cdef int fill_args(Use use, tuple values, PyObject** args) except -1:
+cdef inline void fill_args(Use use, PyObject** values, PyObject** args) noexcept:
+    cdef PyObject** given = tuple_items(use.recipe.args)
     cdef Py_ssize_t i
     for i in range(len(use.recipe.args)):
-        args[i] = tuple_items(use.recipe.args)[i]
-    for i in range(len(use.indexes)):
-        args[<Py_ssize_t>use.recipe.places[i]] = tuple_items(values)[<Py_ssize_t>use.indexes[i]]
-    return 0
+        args[i] = given[i]
+    for i in range(use.recipe.place_count):
+        args[use.recipe.places[i]] = values[use.indexes[i]]
 
 
-cdef Prepared prepare(Use use, tuple values, Destination* destination):
+cdef Prepared prepare(Use use, PyObject** values, Destination* destination):
     cdef PyObject** args = <PyObject**>alloca(sizeof(PyObject*) * len(use.recipe.args))
     fill_args(use, values, args)
     return use.recipe.prepare(args, destination)
 
 
-cdef bint name_refused_in(Use use, tuple values) except -1:
+cdef bint name_refused_in(Use use, PyObject** values) except -1:
     cdef PyObject** args = <PyObject**>alloca(sizeof(PyObject*) * len(use.recipe.args))
     cdef Py_ssize_t place
     fill_args(use, values, args)
     for place in range(len(use.recipe.args)):
         if is_refused(use.recipe.tenant, <object>args[place]):
-            name_subject(use.recipe.describe(place))
+            name_subject(use.recipe.name_of(place))
             return True
     return False
 
 
-cdef tuple buffers_of(tuple launches):
-    cdef Prepared launch
-    cdef list buffers = []
-    for launch in launches:
-        buffers += as_tuple(launch.packed.buffers, launch.packed.buffer_count)
+cdef tuple buffers_of(Follower follower, Snapshot snapshot):
+    cdef list buffers = list(follower.fixed_buffers)
+    cdef Packed* packed
+    cdef Py_ssize_t i, j
+    for i in range(len(follower.uses)):
+        packed = &(<Prepared>snapshot.launches[i]).packed
+        for j in range(packed.buffer_count):
+            buffers.append(<object>packed.buffers[j])
     return tuple(buffers)
 
 
-cdef int check_fits_node(Prepared launch, Prepared before) except -1:
+cdef inline int check_fits_node(Prepared launch, Prepared before) except -1:
     """An update changes a node's kernel and shape, and none of its attributes."""
     if ((launch.shape.kinds ^ before.shape.kinds) & (CLUSTERED | COOPERATIVE | OVERLAPPING) or (
             launch.shape.kinds & CLUSTERED
@@ -160,42 +170,52 @@ cdef int check_fits_node(Prepared launch, Prepared before) except -1:
     return 0
 
 
-cdef Use new_use(Recipe recipe):
+cdef Use new_use(Recipe recipe, Destination* destination):
+    """Until it has a Follower, its indexes are into its own values."""
     cdef Use use = Use.__new__(Use)
     use.recipe = recipe
-    use.values = {recipe.args[place]: value_of(recipe.args[place]) for place in recipe.places}
+    use.indexes = <Py_ssize_t*>PyMem_Malloc(sizeof(Py_ssize_t) * recipe.place_count)
+    if use.indexes == NULL:
+        raise MemoryError
+    use.values = {variable: value_of(variable) for variable in variables_of(recipe)}
     number_variables(use, {variable: index for index, variable in enumerate(use.values)})
+    values = tuple(use.values.values())
+    use.first = prepare(use, tuple_items(values), destination)
     return use
 
 
+cdef list variables_of(Recipe recipe):
+    return [recipe.args[recipe.places[i]] for i in range(recipe.place_count)]
+
+
 cdef int number_variables(Use use, dict indexes) except -1:
-    use.indexes = tuple([indexes[use.recipe.args[place]] for place in use.recipe.places])
+    cdef Py_ssize_t i
+    for i, variable in enumerate(variables_of(use.recipe)):
+        use.indexes[i] = indexes[variable]
     return 0
 
 
 cdef Follower new_follower(list uses, tuple fixed_buffers):
     cdef Follower follower = Follower.__new__(Follower)
-    cdef Snapshot first = Snapshot.__new__(Snapshot)
     cdef dict values = {}
     cdef Use use
     for use in uses:
         values.update(use.values)
     indexes = {variable: index for index, variable in enumerate(values)}
-    first.values = tuple(values.values())
-    first.launches = tuple([use.first for use in uses])
+    follower.variables, follower.uses = tuple(values), tuple(uses)
+    follower.fixed_buffers, follower.last = fixed_buffers, new_snapshot(follower)
+    for value in values.values():
+        append(follower.last, value)
     for use in uses:
         number_variables(use, indexes)
-        first.kernels += not use.first.shape.kinds & EMPTY
+        append(follower.last, use.first)
+        follower.last.kernels += not use.first.shape.kinds & EMPTY
         use.first = use.values = None  # or they would keep their buffers for good
-    follower.variables, follower.uses = tuple(values), tuple(uses)
-    follower.fixed_buffers, follower.last = fixed_buffers, first
     return follower
 
 
 cdef Follower follow_recipe(Recipe recipe, Destination* destination):
-    cdef Use use = new_use(recipe)
-    use.first = prepare(use, tuple(use.values.values()), destination)
-    return new_follower([use], ())
+    return new_follower([new_use(recipe, destination)], ())
 
 
 cdef Follower follow_capture(list uses, tuple fixed_buffers):
@@ -203,7 +223,7 @@ cdef Follower follow_capture(list uses, tuple fixed_buffers):
     if any([(<Use>use).node == NULL for use in uses]):
         raise UnsupportedError("the capture went on after a launch with a Variable had failed")
     cdef Follower follower = new_follower(uses, fixed_buffers)
-    follower.last.buffers = fixed_buffers + buffers_of(follower.last.launches)
+    follower.last.buffers = buffers_of(follower, follower.last)
     return follower
 
 
@@ -240,17 +260,17 @@ cdef int record_varying(Recipe recipe, PyObject* stream, StreamState state) exce
     cdef Py_ssize_t axis
     if capture is None:
         raise UnsupportedError("a capture was ended in the middle of a call that it records")
-    cdef Use use = new_use(recipe)
+    cdef Use use = new_use(recipe, &destination)
     cdef dict values = use.values
+    cdef Prepared launch = use.first
     check_unchanged(use, capture.values)
-    cdef Prepared launch = prepare(use, tuple(values.values()), &destination)
     cdef Shape shape = launch.shape
     if shape.kinds & EMPTY:  # It needs a node all the same, which is disabled before any replay.
         for axis in range(3):
             shape.grid[axis] = shape.cluster[axis] if shape.kinds & CLUSTERED else 1
     cdef int kinds = kinds_in_graphs(launch.function, shape.kinds)
     recording.launch = Launch(launch.function.handle, &shape, launch.packed.params, kinds, kinds)
-    recording.is_recorded, recording.node, use.first = &use.is_recorded, &use.node, launch
+    recording.is_recorded, recording.node = &use.is_recorded, &use.node
     cdef Work work = Work(
         details=&recording, steps=1, launches_per_step=0, buffers=launch.packed.buffers,
         buffer_count=launch.packed.buffer_count, flags=VARYING,
@@ -261,22 +281,24 @@ cdef int record_varying(Recipe recipe, PyObject* stream, StreamState state) exce
     try:
         submit(recipe.tenant, state, enqueue_recording, &work)
     except BaseException:
-        name_refused_in(use, tuple(values.values()))
+        given = tuple(values.values())
+        name_refused_in(use, tuple_items(given))
         raise
     capture.values.update(values)
     return 0
 
 
 cdef int check_unchanged(Use use, dict earlier) except -1:
-    cdef Recipe recipe = use.recipe
-    for place in recipe.places:
-        now = use.values[recipe.args[place]]
-        before = earlier.get(recipe.args[place], now)
+    cdef Py_ssize_t i
+    for i, variable in enumerate(variables_of(use.recipe)):
+        now = use.values[variable]
+        before = earlier.get(variable, now)
         if before is not now and not (
                 type(now) is type(before) and type(now) in (int, float) and before == now):
             raise ValueError(
-                f"the Variable for {recipe.describe(place)} has been set since an earlier launch "
-                "in this capture, but a replay gives all its launches one value. Use two Variables.")
+                f"the Variable for {use.recipe.name_of(use.recipe.places[i])} has been set since "
+                "an earlier launch in this capture, but a replay gives all its launches one value. "
+                "Use two Variables.")
     return 0
 
 

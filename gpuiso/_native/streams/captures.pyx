@@ -60,8 +60,8 @@ cdef class Captures:
         if self.current() is not None:
             raise UnsupportedError(
                 f"{self.context.who} cannot {action} inside capture(), which records only "
-                "launches, device copies and fills, and non-blocking copies of pinned arrays. Do it "
-                "before or after.")
+                "launches, device copies and fills, and non-blocking copies of pinned arrays. Do "
+                "it before or after.")
         return 0
 
     cdef object suspended(self):

@@ -1,0 +1,1 @@
+# It has nothing for Python: only other compiled modules call it.
