@@ -37,19 +37,34 @@ def test_launch(name, short_lap, runtime, tenant, counting, time_statement, repo
     report.add(name, nanoseconds, "ns")
 
 
-@pytest.mark.parametrize(
-    ("kind", "count"), [("int", 0), ("int", 32), ("float", 32), ("buffer", 32)]
-)
-def test_arguments(kind, count, short_lap, tenant, counting, time_statement, report):
+def kernel_of(tenant, kind, count):
     declared = {"buffer": "u64 .ptr", "int": "u32", "float": "f32"}[kind]
     params = ", ".join(f".param .{declared} p{n}" for n in range(count))
     ptx = f".version 8.0\n.target sm_75\n.address_size 64\n.entry k({params}) {{ ret; }}"
     make = {"buffer": lambda n: tenant.alloc(4), "int": int, "float": float}[kind]
     args = {f"p{n}": make(1000 + n) for n in range(count)}
-    names = {**args, "launcher": tenant.load_kernel(ptx, "k").configure(1, 32)}
-    # Python compiles a call of over 30 arguments to a list and a tuple, which is not our cost.
-    statement = f"launcher({', '.join(args)})" if count <= 30 else "launcher(*packed)"
-    names["packed"] = tuple(args.values())
+    return tenant.load_kernel(ptx, "k").configure(1, 32), args
+
+
+@pytest.mark.parametrize("count", [30, 32, 34])
+@pytest.mark.parametrize("call", ["written out", "from a tuple"])
+def test_long_calls(call, count, short_lap, tenant, counting, time_statement, report):
+    """Python compiles a call of over 30 arguments to a list and a tuple."""
+    launcher, args = kernel_of(tenant, "buffer", count)
+    names = {**args, "launcher": launcher, "packed": tuple(args.values())}
+    statement = f"launcher({', '.join(args) if call == 'written out' else '*packed'})"
+    nanoseconds, launches = time_statement(statement, names, between_rounds=tenant.synchronize)
+    counting(launches)
+    report.add(f"{count} buffers, {call}", nanoseconds, "ns")
+
+
+@pytest.mark.parametrize(
+    ("kind", "count"), [("int", 0), ("int", 32), ("float", 32), ("buffer", 32)]
+)
+def test_arguments(kind, count, short_lap, tenant, counting, time_statement, report):
+    launcher, args = kernel_of(tenant, kind, count)
+    names = {"launcher": launcher, "packed": tuple(args.values())}
+    statement = "launcher(*packed)" if count else "launcher()"
     nanoseconds, launches = time_statement(statement, names, between_rounds=tenant.synchronize)
     counting(launches)
     report.add(f"{count} {kind} arguments" if count else "no arguments", nanoseconds, "ns")

@@ -1,5 +1,6 @@
 """A launch's tail, and launches beside other threads."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from bench.compiling import ROOT, build
 from bench.launch_forms import ours
 from bench.report import Target
+from gpuiso import measure
 
 HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 TARGETS = [Target("launch, on one thread", "launch, on two threads and tenants", "at least", 1.7)]
@@ -38,24 +40,44 @@ def test_tail(tenant, counting, report):
         report.add(f"launch and a clock reading, p{rank}", np.percentile(samples, rank), "ns")
 
 
-@pytest.mark.parametrize("hold_gil", [False, True])
-def test_beside_a_busy_python_thread(hold_gil, tenant, counting, report):
-    names, stop = ours("", tenant, hold_gil=hold_gil).names, threading.Event()
-    launcher, a, b, c = (names[name] for name in ("launcher", "a", "b", "c"))
+@contextlib.contextmanager
+def busy_python_thread():
+    stop = threading.Event()
 
     def spin():
         while not stop.is_set():
             pass
 
-    launches = 0
     with ThreadPoolExecutor() as pool:
         pool.submit(spin)
+        try:
+            yield
+        finally:
+            stop.set()
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_measured_gpu_time(busy, tenant, report):
+    bound = ours("", tenant).names["bound"]
+    with busy_python_thread() if busy else contextlib.nullcontext():
+        found = measure(bound, runs=200)
+    for name in ("gpu", "round_trip"):
+        for rank in ("p50", "p99"):
+            title = f"measure's {name}{' beside a busy thread' * busy}, {rank}"
+            report.add(title, getattr(getattr(found, name), rank), "µs")
+
+
+@pytest.mark.parametrize("hold_gil", [False, True])
+def test_beside_a_busy_python_thread(hold_gil, tenant, counting, report):
+    names = ours("", tenant, hold_gil=hold_gil).names
+    launcher, a, b, c = (names[name] for name in ("launcher", "a", "b", "c"))
+    launches = 0
+    with busy_python_thread():
         start = time.perf_counter()
         while (elapsed := time.perf_counter() - start) < 2:
             for _ in range(100):
                 launcher(a, b, c, 32)
             launches += 100
-        stop.set()
     counting(launches)
     name = f"launch beside a busy thread{', hold_gil' * hold_gil}, mean"
     report.add(name, 1e9 * elapsed / launches, "ns")
