@@ -77,11 +77,29 @@ def test_a_grid_function_keeps_the_names_that_it_saw(tenant):
     kernel, counters, amount = tenant.load_triton(count), tenant.zeros(3, "i4"), Variable(2)
     with tenant.capture() as graph:
         for programs in (1, 2):
-            kernel[lambda meta: programs](counters[programs], amount)  # noqa: B023
+            kernel[lambda meta: programs * meta["amount"]](counters[programs], amount)  # noqa: B023
         kernel[lambda meta: amount.value](counters[0], amount)
     amount.value = 3
     graph.launch()
-    assert counters.to_numpy().tolist() == [9, 3, 6]
+    assert counters.to_numpy().tolist() == [9, 9, 18]
+
+
+def test_a_rule_that_reads_nothing_that_changed_is_not_asked_again(tenant):
+    sizes, factor = {}, Variable(1.0)
+    kernel = tenant.load_triton(triton.heuristics({"n": lambda args: sizes["n"]})(scale))
+    ones, out = tenant.to_device(np.ones(128, "f4")), tenant.zeros((2, 128), "f4")
+    with tenant.capture() as graph:
+        for row, sizes["n"] in enumerate((128, 32)):
+            kernel[lambda meta: sizes["n"] // meta["BLOCK"]](ones, out[row], factor, BLOCK=32)
+    factor.value = 2.0
+    graph.launch()
+    assert out.to_numpy().sum(axis=1).tolist() == [256, 64]
+
+
+def test_a_grid_cannot_read_a_variable_that_it_would_not_follow(tenant):
+    rows, counter = Variable(2), tenant.zeros((), "i4")
+    with pytest.raises(TypeError, match="none of the launch's arguments"):
+        tenant.load_triton(count)[lambda meta: rows.value].bind(counter, Variable(3))
 
 
 def test_heuristics_follow(tenant, replay_of):

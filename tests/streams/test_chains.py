@@ -54,15 +54,43 @@ def test_small_repeats_add_up_to_the_price(emulator, increment, counter):
 def test_a_tenants_chains_are_bounded_and_go_with_their_launches(emulator, tenant, probes):
     launcher = probes.kernel("nothing").configure(1, 1)
     emulator.count_launches_only(True)
-    launches = [launcher.bind() for _ in range(100)]
+    launches = [launcher.bind() for _ in range(150)]
     for bound in launches:
         bound.repeat(1500)
     emulator.count_launches_only(False)
-    assert emulator.launch_count() == 150_000
-    until(lambda: chains(emulator) == 64)
+    assert emulator.launch_count() == 225_000
+    until(lambda: chains(emulator) == 128)
     del bound, launches
     tenant.trim()
     assert chains(emulator) == 0
+
+
+def test_short_lived_launches_pile_nothing_up_and_evict_nobody(emulator, probes):
+    launcher = probes.kernel("nothing").configure(1, 1)
+    emulator.count_launches_only(True)
+    kept = launcher.bind()
+    for _ in range(200):
+        kept.repeat(1100), launcher.bind().repeat(1100)
+        assert chains(emulator) <= 3
+    emulator.count_launches_only(False)
+    assert emulator.calls("cuGraphCreate") == 201
+
+
+def test_a_shorter_chain_does_not_put_off_the_whole_one(emulator, increment, counter):
+    bound = increment.bind(counter)
+    bound.repeat(1049), emulator.reset_calls(), bound.repeat(1049)
+    assert launch_calls(emulator) == 21
+
+
+@pytest.mark.parametrize("n", [30, 100, 249, 1000])
+def test_many_short_repeats_run_no_further_ahead(emulator, tenant, increment, counter, n):
+    bound = increment.bind(counter)
+    bound.repeat(2000), tenant.synchronize(), emulator.reset_calls()
+    with emulator.hold(tenant.stream):
+        done = waiting(emulator, lambda: [bound.repeat(n) for _ in range(3000 // n)])
+        assert 500 < emulator.launch_count() <= 1000
+    done.result()
+    assert counter.item() == 2000 + 3000 // n * n
 
 
 def test_a_chain_checks_its_buffers(increment, counter):
@@ -116,8 +144,9 @@ def test_an_sm_share_is_kept(runtime):
     assert 0 < seen.to_numpy().sum() <= tenant.sm_count
 
 
-def test_a_full_device_leaves_plain_launches(emulator, increment, counter):
-    emulator.fail("cuGraphInstantiateWithFlags")
+@pytest.mark.parametrize("call", ["cuGraphAddKernelNode", "cuGraphInstantiateWithFlags"])
+def test_a_chain_that_cannot_be_built_leaves_plain_launches(emulator, increment, counter, call):
+    emulator.fail(call, code=801)
     increment.bind(counter).repeat(1500)
     assert (counter.item(), emulator.calls("cuGraphLaunch")) == (1500, 0)
 

@@ -257,20 +257,31 @@ def test_it_is_refused_wherever_its_changes_would_be_missed(tenant, probes, echo
             lambda: out.fill(v),
             lambda: out.view("?").fill(v),
             lambda: out.fill_bytes(v),
+            lambda: out.copy_from(v, blocking=False),
         ):
             with pytest.raises(TypeError, match="Variable"):
                 attempt()
 
 
 def test_it_has_one_value_in_a_capture(tenant, echo):
-    v, out = Variable(1000), tenant.zeros(2, "i4")
+    v, out = Variable(np.float32(0)), tenant.to_device(np.ones(3, "f4"))
     with tenant.capture() as graph:
-        echo("i32")(out[0], v)
-        v.value = 2
+        echo("f32")(out[0], v)
+        v.value = np.float32(0)
+        echo("f32")(out[1], v)
+        v.value = np.float32(-0.0)
         with pytest.raises(ValueError, match="Use two Variables"):
-            echo("i32")(out[1], v)
+            echo("f32")(out[2], v)
+    v.value = 2
     graph.launch()
-    assert out.to_numpy().tolist() == [2, 0]
+    assert out.to_numpy().tolist() == [2, 2, 1]
+
+
+def test_a_device_scalar_is_not_taken_as_a_number(tenant, echo, library, monkeypatch):
+    rate = library.array([0.5], "f4")
+    monkeypatch.setattr(type(rate), "__float__", lambda self: 0.5, raising=False)
+    with pytest.raises(TypeError, match="the number itself"):
+        echo("f32").bind(tenant.zeros((), "f4"), Variable(rate))
 
 
 def test_repeats_follow_it_in_a_capture_and_in_a_chain(tenant, increment):

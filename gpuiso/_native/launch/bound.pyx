@@ -23,13 +23,12 @@ from .function cimport CLUSTERED, COOPERATIVE, DEPENDENT, FENCED
 from .prepared cimport Destination, Prepared
 from .varying cimport Follower, Snapshot, Use, follow_recipe, record_varying
 
-from collections import deque
-
 # repeat() works in batches, and answers Ctrl-C between them. It stays within the driver's queue of
-# about 1,024 launches, since a launch that blocks on a full queue cannot be interrupted.
+# about 1,024 launches, since a launch that blocks on a full queue cannot be interrupted. Chains keep
+# to the same count, though that queue would take 50 times as many.
 cdef enum:
     BATCH = 5 * CHAIN_LENGTH
-    BATCHES_AHEAD = 4
+    MOST_AHEAD = 4 * BATCH
     FEWEST_LAUNCHES_A_CALL = 20
 
 
@@ -139,7 +138,6 @@ cdef class BoundLaunch:
         Once it has launched enough to pay for one, it replays a graph of many launches instead.
         """
         cdef Py_ssize_t remaining = PyNumber_Index(n)
-        cdef Marker oldest
         if remaining < 0:
             raise ValueError(f"n cannot be negative, but is {n}")
         tenant = self.tenant
@@ -154,50 +152,70 @@ cdef class BoundLaunch:
         cdef bint has_long_tail = (
             remaining // CHAIN_LENGTH + remaining % CHAIN_LENGTH
             > remaining // FEWEST_LAUNCHES_A_CALL)
-        ahead = None
-        if remaining > BATCH * BATCHES_AHEAD and not is_capturing(tenant):
-            ahead = deque()
-            self.launch_many(prepared, 0, False)  # a refusal need not wait
+        cdef bint is_long = remaining > MOST_AHEAD and not is_capturing(tenant)
+        if is_long:
+            self.launch(prepared, 0, None, 0)  # a refusal need not wait
             with tenant.context.guard():
                 self.stream_state.wait(INFINITY)  # How full the queue is already, nobody can tell.
         while remaining > BATCH:
-            refuse_if_cancelled_since(tenant.fence, begun)
-            self.launch_many(prepared, BATCH, False)
+            self.launch_batch(prepared, BATCH, False, is_long, begun)
             remaining -= BATCH
-            if ahead is not None:
-                with tenant.context.guard():
-                    ahead.append(self.stream_state.mark())
-                    oldest = ahead.popleft() if len(ahead) == BATCHES_AHEAD else None
-                    if oldest is not None:
-                        oldest.wait(INFINITY)
             PyErr_CheckSignals()
-        refuse_if_cancelled_since(tenant.fence, begun)
-        self.launch_many(prepared, remaining, has_long_tail)
+        self.launch_batch(prepared, remaining, has_long_tail, is_long, begun)
         refuse_if_cancelled_since(tenant.fence, begun)
 
-    cdef int launch_many(self, Prepared prepared, Py_ssize_t count, bint chains_tail) except -1:
-        cdef Py_ssize_t left = self.replay_chains(prepared, count, CHAIN_LENGTH)
+    cdef int launch_batch(
+        self, Prepared prepared, Py_ssize_t count, bint chains_tail, bint paced, uint64_t begun
+    ) except -1:
+        cdef Py_ssize_t left = count
+        cdef Executable whole = None, tail = None
+        if left >= CHAIN_LENGTH:
+            whole = chain_for(prepared, CHAIN_LENGTH, self.stream_state)
+        if whole is not None:
+            left %= CHAIN_LENGTH
         if chains_tail and 1 < left < CHAIN_LENGTH:
-            left = self.replay_chains(prepared, left, left)
-        if left or not count:
+            tail = chain_for(prepared, left, self.stream_state)
+        if paced or whole is not None or tail is not None:
+            make_room(self.stream_state, count)
+        refuse_if_cancelled_since(self.tenant.fence, begun)
+        if whole is not None:
+            self.launch(prepared, count // CHAIN_LENGTH, whole, CHAIN_LENGTH)
+        if tail is not None:
+            self.launch(prepared, 1, tail, left)
+        elif left or not count:
             self.launch(prepared, left, None, 0)
         gi_add(&prepared.credit, count)
+        gi_add(&prepared.tail_credit, count)
         return 0
-
-    cdef Py_ssize_t replay_chains(
-        self, Prepared prepared, Py_ssize_t count, Py_ssize_t length
-    ) except -1:
-        """Returns how many of the launches are left."""
-        chain = chain_for(prepared, length, self.stream_state) if count >= length else None
-        if chain is None:
-            return count
-        self.launch(prepared, count // length, chain, length)
-        return count % length
 
     def __repr__(self):
         cdef Snapshot snapshot = self.follower.latest()
         cdef Prepared launch = <Prepared>snapshot.launches[0]
         return f"<BoundLaunch of {describe_launch(launch.function, &launch.shape)}>"
+
+
+cdef int make_room(StreamState stream, Py_ssize_t count) except -1:
+    """Waits until `count` more launches of repeats would leave at most MOST_AHEAD unfinished."""
+    cdef Py_ssize_t ahead = BATCH, since
+    cdef Marker marker
+    with cython.critical_section(stream):
+        since, marked = stream.unmarked_repeats, stream.marked_repeats
+        if since + count <= BATCH:
+            stream.unmarked_repeats += count
+            return 0
+    with stream.context.guard():
+        marker = stream.mark()
+        marked = [] if marker is None else [(marker, since), *(marked or ())]  # the newest first
+        for index, (marker, since) in enumerate(marked):
+            ahead += since
+            if ahead > MOST_AHEAD:
+                marker.wait(INFINITY)
+                del marked[index:]
+                break
+    with cython.critical_section(stream):
+        stream.unmarked_repeats = count
+        stream.marked_repeats, marked = marked, stream.marked_repeats
+    return 0
 
 
 cdef inline int refuse_if_cancelled_since(Fence fence, uint64_t begun) except -1:

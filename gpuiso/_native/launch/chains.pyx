@@ -8,9 +8,9 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from ..device.cuda cimport (
-    CUDA_KERNEL_NODE_PARAMS, CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, CUgraph, CUgraphExec,
-    CUgraphNode, CUresult, gi_api)
-from ..host.core cimport gi_add, gi_load
+    CUDA_KERNEL_NODE_PARAMS, CUDA_SUCCESS, CUgraph, CUgraphExec, CUgraphNode, CUresult, gi_api)
+from ..host.core cimport gi_add, gi_load, gi_word
+from ..streams.backlog cimport drain
 from ..streams.resources cimport GRAPH, GRAPH_EXEC, Lease
 from ..tenant.state cimport TenantState
 from .executable cimport fill_node_params, new_executable
@@ -18,11 +18,12 @@ from .function cimport DEPENDENT, FENCED
 
 from weakref import ref
 
+from gpuiso._base import log
 from gpuiso.errors import DriverError
 
 cdef enum:
     LAUNCHES_FOR_A_NODE = 20  # what it must have saved to pay for building one
-    MOST_CHAINS = 64  # of a tenant
+    MOST_CHAINS = 128  # of a tenant
 
 
 @cython.final
@@ -40,6 +41,7 @@ cdef Executable chain_for(Prepared launch, Py_ssize_t length, StreamState stream
     """Builds it if the launches so far pay for that. None where plain launches must do."""
     cdef TenantState tenant = launch.function.tenant
     cdef int64_t price = LAUNCHES_FOR_A_NODE * length
+    cdef gi_word* credit = &launch.credit if length == CHAIN_LENGTH else &launch.tail_credit
     cdef Chains chains
     # A node that is added has no attributes, and no SM share.
     if launch.shape.kinds & ~(FENCED | DEPENDENT) or tenant.context.green != NULL:
@@ -47,16 +49,14 @@ cdef Executable chain_for(Prepared launch, Py_ssize_t length, StreamState stream
     with cython.critical_section(launch):
         chains = launch.chains
     cdef Executable chain = None if chains is None else chains.by_length.get(length)
-    if (chain is None and <int64_t>gi_load(&launch.credit) < price) or not may_replay(
-            tenant, stream):
+    if (chain is None and <int64_t>gi_load(credit) < price) or not may_replay(tenant, stream):
         return None
     if chain is None:
-        gi_add(&launch.credit, -price)
+        gi_add(credit, -price)
         try:
             chain = build(launch, length)
         except DriverError as error:
-            if error.code != CUDA_ERROR_OUT_OF_MEMORY:
-                raise
+            log.info("%s goes on with plain launches: %s", tenant.context.who, error)
             return None
         remember(launch, length, chain)
     return chain
@@ -70,9 +70,10 @@ cdef int remember(Prepared launch, Py_ssize_t length, Executable chain) except -
         chains = launch.chains
     chains.by_length[length] = chain
     oldest_first = launch.function.tenant.chains
-    oldest_first.append((ref(chains), length))
-    if len(oldest_first) > MOST_CHAINS:
-        reference, length = oldest_first.popleft()
+    live = [entry for entry in drain(oldest_first) if entry[0]() is not None]
+    live.append((ref(chains), length))
+    oldest_first.extend(live[-MOST_CHAINS:])
+    for reference, length in live[:-MOST_CHAINS]:
         if (chains := reference()) is not None:
             chains.by_length.pop(length, None)
     return 0
@@ -81,6 +82,9 @@ cdef int remember(Prepared launch, Py_ssize_t length, Executable chain) except -
 cdef bint may_replay(TenantState tenant, StreamState stream) except -1:
     """A throttle admits launches one by one, and no capture takes a replay."""
     if tenant.throttle.limit or tenant.captures.current() is not None:
+        return False
+    # A replay would clear the marks by which a faulty grid's other threads stop.
+    if tenant.fence is not None and tenant.fence.has_faulty_grids:
         return False
     if stream.owned:
         return True
@@ -109,6 +113,7 @@ cdef Executable build(Prepared launch, Py_ssize_t length):
     cdef CUresult status
     cdef Lease source
     with tenant.context.guard():
+        tenant.resources.release_graphs()  # so that a loop of bound launches piles none up
         with nogil:
             status = api.cuGraphCreate(&graph, 0)
         tenant.context.check(status, "cuGraphCreate")

@@ -31,7 +31,10 @@ from .prepared cimport Destination, Prepared, Recipe, as_tuple, new_prepared, wi
 from .variant cimport MOST_WORDS, Route, Source, Variant, fill_shape, read_grid
 from .varying cimport record_varying
 
-from gpuiso._base.closures import frozen
+from functools import partial
+
+from gpuiso._base.recall import Recall
+from gpuiso._native.launch.values import watch
 from gpuiso.errors import UnsupportedError
 
 
@@ -107,6 +110,7 @@ cdef class TritonLauncher:
     cdef void* vectorcall
     cdef TritonKernel kernel
     cdef object grid
+    cdef object recall  # of a launch with Variables, which calls its rules through this
     cdef unsigned int programs[3]
     cdef bint grid_is_function, hold_gil
     cdef object stream
@@ -277,8 +281,10 @@ cdef object forward(TritonKernel kernel, Forward route, Call* call):
         if step[0] is None:  # A hook may write to the buffers.
             check_buffers(kernel.tenant, tuple(named.values()))
             step[1](named, stream_of(kernel, call), call.binding)
-        else:
+        elif (recall := (<TritonLauncher>call.launcher).recall) is None:
             named[step[0]] = step[1](named)
+        else:
+            named[step[0]] = recall(step[1], named)
     args = [named[name] for name in route.names]
     onward.args = tuple_items(args)
     return dispatch_rarely(route.kernel, &onward, (<Form>call.form).positional, route.keywords)
@@ -389,11 +395,15 @@ cdef Recipe triton_recipe(TritonKernel kernel, Call* call):
         None if i == form.stream_index else <object>call.args[i] for i in range(form.count)]))
     recipe.form, recipe.plain_values = form, plain_arguments(call)
     recipe.kernel_name, recipe.names = kernel.caller.name, form.names
-    grid = (<TritonLauncher>call.launcher).grid
+    grid, recall = (<TritonLauncher>call.launcher).grid, None
+    if recipe.place_count:
+        recall = Recall(recipe.kernel_name, recipe.variables(), watch)
     if not callable(grid):  # A list might change.
         grid = tuple((<TritonLauncher>call.launcher).programs)
-    recipe.launcher = launcher_of(
-        kernel, frozen(grid) if recipe.place_count else grid, None, kernel.tenant.home, False)
+    elif recall is not None:
+        grid = partial(recall, grid)
+    recipe.launcher = launcher_of(kernel, grid, None, kernel.tenant.home, False)
+    recipe.launcher.recall = recall
     return recipe
 
 

@@ -19,8 +19,8 @@ cdef class Prepared:
     cdef uint64_t serial  # never 0, and never used again
     cdef char* values
     cdef size_t value_bytes
-    # For repeat(): its launches so far, less what its chains have cost; and those chains.
-    cdef gi_word credit
+    # For repeat(): its launches so far, less the cost of its whole chains, or of its shorter ones.
+    cdef gi_word credit, tail_credit
     cdef object chains
 
     cdef bint has_buffers_of(self, Prepared other) noexcept
@@ -41,6 +41,7 @@ cdef class Recipe:
     cdef Py_ssize_t place_count
 
     cdef int take(self, TenantState tenant, tuple args) except -1
+    cdef list variables(self)
     cdef Prepared prepare(self, PyObject** args, Destination* destination)
     cdef str name_of(self, Py_ssize_t place)
 

@@ -6,7 +6,7 @@ from cpython.ref cimport Py_XDECREF, Py_XINCREF
 from libc.stdint cimport uint32_t
 from libc.string cimport memcmp, memcpy
 
-from ..buffers.loans cimport Arrays, set_loans_apart
+from ..buffers.loans cimport Arrays, is_device_array, set_loans_apart
 from ..host.core cimport gi_add, unlikely
 from ..host.interpreter cimport gi_forbid_new, tuple_items
 from ..tenant.allocation cimport Allocation
@@ -112,6 +112,9 @@ cdef class Recipe:
                 self.place_count += 1
         return 0
 
+    cdef list variables(self):
+        return [self.args[self.places[i]] for i in range(self.place_count)]
+
     cdef Prepared prepare(self, PyObject** args, Destination* destination):
         """`args` are its own, with a value in each Variable's place."""
         raise NotImplementedError
@@ -140,7 +143,7 @@ cdef class LaunchRecipe(Recipe):
         cdef char* frame = <char*>alloca(FRAME_PARTS * part_bytes)
         cdef Packed packed = packed_in(frame, part_bytes)
         cdef Arrays arrays = Arrays(destination.stream_state, NULL, NULL, kept=True)
-        cdef Py_ssize_t place
+        cdef Py_ssize_t place, listed
         for place in range((<Signature>signature).count):
             packed.params[place] = self.fixed.params[place]
         packed.buffer_count = self.fixed.buffer_count
@@ -148,13 +151,22 @@ cdef class LaunchRecipe(Recipe):
             packed.buffers[place] = self.fixed.buffers[place]
         try:
             for place in self.places[:self.place_count]:
+                listed = packed.buffer_count
                 pack_one(<Signature>signature, place, args[place], frame, &packed, &arrays)
+                if packed.buffer_count == listed and is_foreign_array(<object>args[place]):
+                    raise TypeError(
+                        f"{self.name_of(place)} would take this array as a number, and miss its "
+                        "later changes. Give the Variable the number itself.")
             return new_prepared(self.function, &self.shape, &packed)
         finally:
             Py_XDECREF(arrays.loans)
 
     cdef str name_of(self, Py_ssize_t place):
         return describe(self.function.signature, place)
+
+
+cdef inline bint is_foreign_array(value) except -1:
+    return type(value) is not float and type(value) is not int and is_device_array(value)
 
 
 cdef inline Packed packed_in(char* frame, size_t part_bytes) noexcept:

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from types import GenericAlias
 from typing import Generic, NoReturn, TypeVar, final
 
@@ -5,6 +6,10 @@ from numpy.typing import DTypeLike
 from typing_extensions import Self
 
 _T = TypeVar("_T")
+
+def watch(
+    rule: Callable[[_T], object], meta: _T
+) -> tuple[object, dict[Variable[object], object]]: ...
 
 @final
 class Struct:
@@ -15,5 +20,6 @@ class Variable(Generic[_T]):
     value: _T
     def __init__(self, value: _T) -> None: ...
     def __bool__(self) -> NoReturn: ...
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn: ...
     @classmethod
     def __class_getitem__(cls, item: object) -> GenericAlias: ...

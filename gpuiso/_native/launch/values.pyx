@@ -4,13 +4,19 @@ cimport cython
 
 from ..buffers.buffer cimport Buffer
 from ..buffers.loans cimport is_device_array
+from ..host.core cimport gi_add, gi_load, gi_word
 
+from contextvars import ContextVar
 from numbers import Number
 from types import GenericAlias
 
 import numpy as np
 
 from gpuiso._base.records import build_record
+
+cdef str MISPLACED = "a Variable stands only for a kernel's argument; use its .value here"
+cdef gi_word watchers
+cdef object variables_read = ContextVar("variables_read", default=None)
 
 
 @cython.final
@@ -41,7 +47,10 @@ cdef class Variable:
     @property
     def value(self):
         """A scalar, a Buffer or another library's device array. Each launch checks it."""
-        return value_of(self)
+        value = value_of(self)
+        if gi_load(&watchers) and (read := variables_read.get()) is not None:
+            read[self] = value
+        return value
 
     @value.setter
     def value(self, value):
@@ -55,7 +64,10 @@ cdef class Variable:
         return GenericAlias(cls, item)
 
     def __bool__(self):
-        raise TypeError("a Variable stands only for a kernel's argument; use its .value here")
+        raise TypeError(MISPLACED)
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError(MISPLACED)
 
     def __repr__(self):
         return f"Variable({value_of(self)!r})"
@@ -75,3 +87,15 @@ cdef int check_value(value) except -1:
             "a Variable holds a number, a Buffer, a device array, a Struct, None or a tuple of "
             f"those, not {type(value).__name__}")
     return 0
+
+
+def watch(rule, meta):
+    """Returns `rule(meta)`, and the value of each Variable that it read."""
+    read = {}
+    token = variables_read.set(read)
+    gi_add(&watchers, 1)
+    try:
+        return rule(meta), read
+    finally:
+        gi_add(&watchers, -1)
+        variables_read.reset(token)

@@ -177,20 +177,16 @@ cdef Use new_use(Recipe recipe, Destination* destination):
     use.indexes = <Py_ssize_t*>PyMem_Malloc(sizeof(Py_ssize_t) * recipe.place_count)
     if use.indexes == NULL:
         raise MemoryError
-    use.values = {variable: value_of(variable) for variable in variables_of(recipe)}
+    use.values = {variable: value_of(variable) for variable in recipe.variables()}
     number_variables(use, {variable: index for index, variable in enumerate(use.values)})
     values = tuple(use.values.values())
     use.first = prepare(use, tuple_items(values), destination)
     return use
 
 
-cdef list variables_of(Recipe recipe):
-    return [recipe.args[recipe.places[i]] for i in range(recipe.place_count)]
-
-
 cdef int number_variables(Use use, dict indexes) except -1:
     cdef Py_ssize_t i
-    for i, variable in enumerate(variables_of(use.recipe)):
+    for i, variable in enumerate(use.recipe.variables()):
         use.indexes[i] = indexes[variable]
     return 0
 
@@ -289,12 +285,10 @@ cdef int record_varying(Recipe recipe, PyObject* stream, StreamState state) exce
 
 
 cdef int check_unchanged(Use use, dict earlier) except -1:
+    from gpuiso._base.recall import is_same  # Only those who use Variables pay for the import.
     cdef Py_ssize_t i
-    for i, variable in enumerate(variables_of(use.recipe)):
-        now = use.values[variable]
-        before = earlier.get(variable, now)
-        if before is not now and not (
-                type(now) is type(before) and type(now) in (int, float) and before == now):
+    for i, variable in enumerate(use.recipe.variables()):
+        if variable in earlier and not is_same(earlier[variable], use.values[variable]):
             raise ValueError(
                 f"the Variable for {use.recipe.name_of(use.recipe.places[i])} has been set since "
                 "an earlier launch in this capture, but a replay gives all its launches one value. "

@@ -13,7 +13,7 @@ from ..device cimport cuda
 from ..device.cuda cimport CUDA_ERROR_NOT_READY, CUresult
 from ..host.core cimport gi_load, gi_now, gi_pause
 from ..host.interpreter cimport gi_forbid_new
-from ..host.threads cimport limit_background_wait, stop_holding
+from ..host.threads cimport limit_background_wait, stop_holding, this_thread
 
 from gpuiso.errors import ClosedError, UnsupportedError
 
@@ -108,8 +108,9 @@ cdef class Marker:
         cdef double start = gi_now(), now = start, pause_at
         cdef CUresult status
         self.refuse_if_captured()
-        while not self.known_reached:
+        if this_thread().latch != NULL and not self.reached():
             stop_holding()
+        while not self.known_reached:
             pause_at = min(deadline, now + SECONDS_BETWEEN_SIGNAL_CHECKS)
             with nogil:
                 while True:

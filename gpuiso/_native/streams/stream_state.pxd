@@ -23,6 +23,9 @@ cdef class StreamState:
     cdef bint sealed
     cdef Marker last
     cdef uint64_t markers_recorded
+    # The launches of repeats that may be unfinished: markers with their counts, and those since.
+    cdef list marked_repeats
+    cdef Py_ssize_t unmarked_repeats
 
     cdef int refuse_closed(self) except -1
     cdef bint off_limits(self) noexcept
