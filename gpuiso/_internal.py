@@ -9,6 +9,7 @@ from gpuiso._native.launch.bound import placement_of
 from gpuiso._native.launch.graph import tenant_of
 from gpuiso._native.launch.launcher import launch_on
 from gpuiso._native.streams.events import Marker
+from gpuiso._native.tenant.state import TenantState
 from gpuiso._native.tenant.stream import check_stream_open, home_stream, mark_end, retain_until_done
 from gpuiso._native.tenant.timing import CacheFlusher, time_on_gpu
 
@@ -17,6 +18,7 @@ __all__ = [
     "CacheFlusher",
     "Lock",
     "Marker",
+    "TenantState",
     "Worker",
     "check_stream_open",
     "defer",

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import inspect
+import random
 import time
 from collections.abc import Callable
 
 from gpuiso import BoundLaunch, Graph, Tenant
 from gpuiso._base.options import check_type
 from gpuiso._internal import (
-    CacheFlusher,
     home_stream,
     placement_of,
     state_of,
     tenant_of,
     time_on_gpu,
 )
+from gpuiso.measuring._flushing import Flusher
 from gpuiso.measuring._measurement import TITLES, Measurement, summarise
 
 Work = BoundLaunch | Graph | Callable[[], object]
@@ -23,7 +24,6 @@ Work = BoundLaunch | Graph | Callable[[], object]
 # A wait in another library cannot be seen, so a hold also ends by itself.
 _LEAST_PATIENCE = 0.25  # seconds
 _PATIENCE_IN_ENQUEUES = 4
-_MOST_EXPIRIES = 2  # in a row, after which the work is taken to wait every time
 
 
 def check_callable(function: object, what: str) -> None:
@@ -35,9 +35,7 @@ def check_callable(function: object, what: str) -> None:
 
 
 class Candidate:
-    def __init__(
-        self, work: Work, what: str, tenant: Tenant | None, setup: Callable[[], object] | None
-    ) -> None:
+    def __init__(self, work: Work, what: str, tenant: Tenant | None) -> None:
         given = None if tenant is None else state_of(check_type(tenant, Tenant, "tenant"))
         self._call: Callable[[], object] = work.launch if isinstance(work, Graph) else work
         if isinstance(work, BoundLaunch):
@@ -54,49 +52,62 @@ class Candidate:
             self.tenant, self._stream = given, home_stream(given)
         if given not in (None, self.tenant):
             raise given.context.foreign(what, self.tenant.context.owner)
-        self._all_streams, self._setup = not isinstance(work, BoundLaunch | Graph), setup
-        self.flusher: CacheFlusher | None = None
+        self.what, self._all_streams = what, not isinstance(work, BoundLaunch | Graph)
         self._samples: dict[str, list[float]] = {name: [] for name in TITLES}
-        self._patience, self._expiries, self._unheld = _LEAST_PATIENCE, 0, 0
+        self._patience, self._expiries, self._runs_to_skip = _LEAST_PATIENCE, 0, 0
+        self._unheld, self._has_launched = 0, False
 
-    def warm_up(self) -> None:
-        self._prepare(None)
+    def warm_up(self, setup: Callable[[], None]) -> None:
+        self._wait()  # A capture refuses this, before it could record anything.
+        setup()
         self._call()
         self._wait()
 
-    def sample(self) -> None:
+    def sample(
+        self, setup: Callable[[], None], flusher: Flusher | None, dice: random.Random
+    ) -> None:
         """Runs it twice, since the hold and the events would lengthen the round trip."""
-        self._prepare(self.flusher)
+        runs = [self._time_on_host, self._time_on_gpu]
+        if self._samples["gpu"]:  # The first tells how long a hold must last.
+            dice.shuffle(runs)  # Or work that alternates would show each run only one side.
+        before = self.tenant.stats().launches
+        for run in runs:
+            setup()
+            if flusher is not None:
+                flusher.flush(self.tenant, self._stream)
+            run()
+        self._has_launched |= self.tenant.stats().launches != before
+
+    def result(self, flushed: bool) -> Measurement:
+        device = self.tenant.context.device
+        conditions = flushed, device.name, device.driver.emulated
+        return summarise(self._samples, self._unheld, self._has_launched, *conditions)
+
+    def _time_on_host(self) -> None:
+        arrived = time.perf_counter_ns()
+        self._wait()  # It asks each stream, as a hold does, so it counts towards the patience.
         began = time.perf_counter_ns()
         self._call()
         queued = time.perf_counter_ns()
         self._wait()
         finished = time.perf_counter_ns()
-        self._patience = max(self._patience, _PATIENCE_IN_ENQUEUES * (queued - began) / 1e9)
-
-        self._prepare(self.flusher)
-        holds = self._expiries < _MOST_EXPIRIES
-        on_gpu, held, expired = time_on_gpu(
-            self._stream, self._call, self._all_streams, self._patience if holds else 0
-        )
-        if holds:
-            self._expiries = self._expiries + 1 if expired else 0
-        self._unheld += not (holds and held)
+        self._patience = max(self._patience, _PATIENCE_IN_ENQUEUES * (queued - arrived) / 1e9)
         self._samples["enqueue"].append((queued - began) / 1000)
         self._samples["round_trip"].append((finished - began) / 1000)
-        self._samples["gpu"].append(on_gpu)
 
-    def result(self) -> Measurement:
-        device, flushed = self.tenant.context.device, self.flusher is not None
-        return summarise(self._samples, self._unheld, flushed, device.name, device.driver.emulated)
-
-    def _prepare(self, flusher: CacheFlusher | None) -> None:
-        if self._setup is not None:
-            self._setup()
-            self.tenant.synchronize(None)
-        if flusher is not None:
-            flusher.flush(self._stream)
+    def _time_on_gpu(self) -> None:
         self._wait()
+        holds = self._runs_to_skip == 0
+        microseconds, held, expired = time_on_gpu(
+            self._stream, self._call, self._all_streams, self._patience if holds else 0
+        )
+        if holds:  # Work whose holds keep running out gets ever fewer.
+            self._expiries = self._expiries + 1 if expired else 0
+            self._runs_to_skip = 4**self._expiries // 16
+        else:
+            self._runs_to_skip -= 1
+        self._unheld += not (holds and held)
+        self._samples["gpu"].append(microseconds)
 
     def _wait(self) -> None:
         if self._all_streams:

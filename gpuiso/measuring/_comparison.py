@@ -14,11 +14,14 @@ from gpuiso.measuring._measurement import (
     Measurement,
     caveats_of,
     conditions_of,
+    format_noise,
     ratio_of,
 )
 
 _NORMAL_95 = 1.96
-_HEADER = "microseconds", "GPU time", "ratio", "95% interval", "noise", "enqueue", "round trip"
+_COARSEST_TICK = 0.5  # microseconds, as cuda.h gives it
+_GPU_TITLES = "GPU time", "ratio", "95% interval", "noise", "p99"
+_HEADER = "microseconds", *_GPU_TITLES, "enqueue", "round trip"
 _BAR_PIXELS = 240
 
 
@@ -37,7 +40,9 @@ def _median_interval(found: Measurement) -> tuple[float, float]:
     if count < 6:
         return 0, math.inf
     outside = max(math.floor((count - 1 - _NORMAL_95 * math.sqrt(count)) / 2), 0)
-    return float(ranked[outside]), float(ranked[-1 - outside])
+    # Samples that tie are only as exact as the events' clock.
+    slack = float(np.diff(np.unique(ranked)).min(initial=_COARSEST_TICK)) / 2
+    return max(float(ranked[outside]) - slack, 0), float(ranked[-1 - outside]) + slack
 
 
 def _ratio(found: Measurement, best: Measurement) -> Ratio:
@@ -79,8 +84,12 @@ class Comparison(Mapping[str, Measurement]):
             interval = "too few runs" if found.runs < 6 else f"{low:.2f} to {high:.2f}"
             yield (
                 *(str(name), f"{found.gpu.p50:.2f}", f"{value:.2f}"),
-                *("" if name == self.best else interval, f"{found.noise['gpu']:.1%}"),
-                *(f"{found.enqueue.p50:.2f}", f"{found.round_trip.p50:.2f}"),
+                *("" if name == self.best else interval, format_noise(found.noise["gpu"])),
+                *(
+                    f"{found.gpu.p99:.2f}",
+                    f"{found.enqueue.p50:.2f}",
+                    f"{found.round_trip.p50:.2f}",
+                ),
             )
 
     def _notes(self) -> Iterator[str]:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import math
 import random
+import sys
 import time
 from collections.abc import Callable, Mapping
 from numbers import Real
 
 from gpuiso import BoundLaunch, Tenant
 from gpuiso._base.options import check_count
-from gpuiso._internal import CacheFlusher
 from gpuiso.measuring._candidate import Candidate, Work, check_callable
 from gpuiso.measuring._comparison import Comparison
+from gpuiso.measuring._flushing import Flusher
 from gpuiso.measuring._measurement import Measurement
 from gpuiso.measuring._progress import Progress
 
@@ -41,9 +42,9 @@ def measure(
     chosen = bound_launch if work is None else work
     if chosen is None or (work is not None and bound_launch is not None):
         raise TypeError("measure() takes one piece of work: a bound launch, a graph or a callable")
-    candidate = Candidate(chosen, "the work", tenant, _checked(setup))
-    _take_turns([candidate], duration, runs, warmup, flush_l2, lambda fraction: None)
-    return candidate.result()
+    candidate = Candidate(chosen, "the work", tenant)
+    _take_turns([candidate], setup, duration, runs, warmup, flush_l2, lambda fraction: None)
+    return candidate.result(flush_l2)
 
 
 def compare(
@@ -65,18 +66,11 @@ def compare(
     if not candidates:
         raise ValueError("compare() needs at least one candidate")
     named = {
-        name: Candidate(work, f"candidate {name!r}", tenant, _checked(setup))
-        for name, work in candidates.items()
+        name: Candidate(work, f"candidate {name!r}", tenant) for name, work in candidates.items()
     }
     with contextlib.closing(Progress(f"Comparing {len(named)} candidates")) as progress:
-        _take_turns(list(named.values()), duration, runs, warmup, flush_l2, progress.show)
-    return Comparison({name: candidate.result() for name, candidate in named.items()})
-
-
-def _checked(setup: Callable[[], object] | None) -> Callable[[], object] | None:
-    if setup is not None:
-        check_callable(setup, "setup")
-    return setup
+        _take_turns(list(named.values()), setup, duration, runs, warmup, flush_l2, progress.show)
+    return Comparison({name: candidate.result(flush_l2) for name, candidate in named.items()})
 
 
 def _seconds_in(duration: object) -> float:
@@ -91,6 +85,7 @@ def _seconds_in(duration: object) -> float:
 
 def _take_turns(
     candidates: list[Candidate],
+    setup: Callable[[], object] | None,
     duration: float | None,
     runs: int | None,
     warmup: int,
@@ -101,30 +96,39 @@ def _take_turns(
     rounds = _USUAL_RUNS if duration is None else math.inf
     if runs is not None:
         rounds = check_count(runs, "runs")
-    shuffle = random.Random().shuffle  # So that nobody always follows the same neighbour.
-    with contextlib.ExitStack() as cleanup:
-        for tenant in {each.tenant for each in candidates} if flush_l2 else ():
-            flusher = cleanup.enter_context(contextlib.closing(CacheFlusher(tenant)))
-            for each in candidates:
-                each.flusher = flusher if each.tenant is tenant else each.flusher
-        start, done = time.perf_counter(), 0
+    if setup is not None:
+        check_callable(setup, "setup")
+    tenants, dice = {each.tenant for each in candidates}, random.Random()
+    start, done = time.perf_counter(), 0
 
-        def spent() -> float:
-            return (time.perf_counter() - start) / seconds
+    def set_up() -> None:
+        if setup is not None:
+            setup()
+            for tenant in tenants:
+                tenant.synchronize(None)
 
-        def play_round(run: Callable[[Candidate], None], weight: int) -> None:
-            nonlocal done
-            shuffle(candidates)
-            for candidate in candidates:
+    def spent() -> float:
+        return (time.perf_counter() - start) / seconds
+
+    def play_round(run: Callable[[Candidate], None], weight: int) -> None:
+        nonlocal done
+        dice.shuffle(candidates)  # So that nobody always follows the same neighbour.
+        for candidate in candidates:
+            try:
                 run(candidate)
-                done += weight
-                show(max(spent(), done / len(candidates) / (warmup + 2 * rounds)))
+            except Exception as error:
+                if sys.version_info >= (3, 11) and len(candidates) > 1:
+                    error.add_note(f"while {candidate.what} was measured")
+                raise
+            done += weight
+            show(max(spent(), done / len(candidates) / (warmup + 2 * rounds)))
 
-        for _ in range(warmup):
-            play_round(Candidate.warm_up, 1)
-            if spent() >= _WARMUP_SHARE:
-                break
+    for _ in range(warmup):
+        play_round(lambda each: each.warm_up(set_up), 1)
+        if spent() >= _WARMUP_SHARE:
+            break
+    with contextlib.closing(Flusher()) as flusher:
         played = 0
         while played < rounds and (played == 0 or spent() < 1):
-            play_round(Candidate.sample, 2)
+            play_round(lambda each: each.sample(set_up, flusher if flush_l2 else None, dice), 2)
             played += 1

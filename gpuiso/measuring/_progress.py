@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 import time
 
@@ -30,5 +31,6 @@ class Progress:
             self._write("")
 
     def _write(self, line: str) -> None:
+        line = line[: shutil.get_terminal_size().columns - 1]  # A wrapped one could not be erased.
         print(f"\r{line:<{self._width}}\r", end="", file=sys.stderr, flush=True)
         self._width = max(self._width, len(line))

@@ -1,5 +1,6 @@
 """measure() and compare(). Kernels and sleeps set lower bounds; no test needs a fast machine."""
 
+import asyncio
 import dataclasses
 import io
 import itertools
@@ -41,7 +42,9 @@ def patient(monkeypatch):
 
 
 def made_up(gpu):
-    return summarise({"enqueue": gpu, "round_trip": gpu, "gpu": gpu}, 0, False, "a GPU", False)
+    return summarise(
+        {"enqueue": gpu, "round_trip": gpu, "gpu": gpu}, 0, True, False, "a GPU", False
+    )
 
 
 def test_it_tells_the_kernels_time_from_the_launchs(runtime, spin):
@@ -102,13 +105,14 @@ def test_a_side_stream_hides_nothing(patient, tenant, probes, their_stream, kind
     assert (found.gpu.min > 9900, found.unheld_runs) == (True, 0)
 
 
-@pytest.mark.parametrize("wait", ["readback", "timeout", "throttle", "nested"])
+@pytest.mark.parametrize("wait", ["readback", "timeout", "throttle", "await", "nested"])
 def test_work_that_waits_ends_the_hold(patient, runtime, tenant, spin, counter, wait):
     runtime.set_limits(tenant, max_in_flight=1 if wait == "throttle" else None)
     waits = {
         "readback": counter.item,
         "timeout": lambda: tenant.synchronize(timeout=60),
         "throttle": lambda: spin(0),
+        "await": lambda: asyncio.run(tenant.stream.synchronize_async()),
         "nested": lambda: measure(spin.bind(0), **BRIEFLY),
     }
     found = measure(lambda: (spin(3), waits[wait]()), tenant=tenant, **BRIEFLY)
@@ -123,6 +127,28 @@ def test_a_wait_in_another_library_ends_it_too(tenant, raw, spin):
 
     found = measure(work, tenant=tenant, runs=5, warmup=0)
     assert (found.gpu.min > 2900, found.unheld_runs) == (True, 5)
+
+
+def test_the_hold_is_tried_again_after_it_has_run_out(monkeypatch, tenant, spin):
+    endings = iter([True, True, True])
+
+    def time_on_gpu(stream, work, all_streams, patience):
+        expired = patience == 0 or next(endings, False)
+        return 1.0, not expired, expired
+
+    monkeypatch.setattr(_candidate, "time_on_gpu", time_on_gpu)
+    assert measure(spin.bind(0), runs=30).unheld_runs == 3 + 1 + 4
+
+
+def test_work_that_alternates_shows_both_sides(tenant, spin):
+    lengths = itertools.cycle([0, 5])
+    found = measure(lambda: spin(next(lengths)), tenant=tenant, runs=40)
+    assert found.gpu.min < 4900 < found.gpu.p99
+
+
+def test_work_that_launches_nothing_is_pointed_out(tenant, spin):
+    found = compare({"idle": lambda: spin.bind(0), "real": spin.bind(0)}, tenant=tenant, **BRIEFLY)
+    assert "of 'idle' is of no kernel" in str(found) and "of 'real' is of no" not in str(found)
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
@@ -167,6 +193,22 @@ def test_the_flush_is_not_charged_and_is_given_back(emulator, runtime):
     assert len([each for each in emulator.live_handles() if "event" not in each]) <= before
 
 
+@pytest.mark.emulator(memory="512MiB")
+def test_flushes_do_not_pile_up_and_can_come_from_a_reservation(emulator, runtime):
+    def flushed(tenant):
+        bound = tenant.load_kernel(PROBES, "nothing").configure(1, 1).bind()
+        return lambda: measure(bound, flush_l2=True, **BRIEFLY)
+
+    with runtime.create_tenant("small", memory_limit="1KiB") as tenant:
+        run, side = flushed(tenant), tenant.create_stream()
+        with emulator.hold(side):
+            for _ in range(10):
+                run()
+        assert emulator.calls("cuMemAlloc") == 2
+    tenant = runtime.create_tenant("large", memory_limit="448MiB", reserve=True)
+    assert (flushed(tenant)().flush_l2, tenant.stats().bytes_in_use) == (True, 0)
+
+
 def test_what_cannot_be_measured_is_refused(tenant, other, spin):
     async def later():
         pass
@@ -200,7 +242,8 @@ def test_noise_is_the_middle_halfs_width_and_the_record_stays_plain():
     found = made_up([8, 9, 10, 10, 10, 12, 13, 1000])
     assert (found.noise["gpu"], "noisy" in str(found)) == (0.3, True)
     assert "noisy" not in str(made_up([10, 10, 10, 1000]))
-    assert len(json.loads(json.dumps(dataclasses.asdict(found)))) == 7
+    assert json.dumps(dataclasses.asdict(found)) == json.dumps(vars(found))
+    assert math.isnan(made_up([10]).noise["gpu"]) and "unknown" in str(made_up([10]))
     assert list(pickle.loads(pickle.dumps(found)).samples["gpu"]) == list(found.samples["gpu"])
     assert "GPU time" in str(dataclasses.replace(found, runs=1))
 
@@ -228,6 +271,12 @@ def test_an_interval_holds_the_true_ratio_at_least_as_often_as_it_says(runs):
         held += low <= 2 <= high
         assert 1 < low < high < 4
     assert held >= 190
+
+
+@pytest.mark.no_gpu
+def test_one_tick_of_the_events_clock_is_no_sure_difference():
+    found = Comparison({"a": made_up([2.0] * 50), "b": made_up([2.5] * 50)})
+    assert found.ratios["b"].low == 1
 
 
 @pytest.mark.no_gpu

@@ -24,8 +24,8 @@ from .prepared cimport Destination, Prepared
 from .varying cimport Follower, Snapshot, Use, follow_recipe, record_varying
 
 # repeat() works in batches, and answers Ctrl-C between them. It stays within the driver's queue of
-# about 1,024 launches, since a launch that blocks on a full queue cannot be interrupted. Chains keep
-# to the same count, though that queue would take 50 times as many.
+# about 1,024 launches, since a launch that blocks on a full queue cannot be interrupted. Chains
+# keep to the same count, though that queue would take 50 times as many.
 cdef enum:
     BATCH = 5 * CHAIN_LENGTH
     MOST_AHEAD = 4 * BATCH

@@ -10,7 +10,7 @@ from ..memory.heap cimport Heap
 from ..memory.orphans cimport Orphans
 from ..streams.captures cimport Captures
 from ..streams.fence cimport Fence
-from ..streams.resources cimport Resources
+from ..streams.resources cimport Lease, Resource, Resources
 from ..streams.stream_set cimport StreamSet
 from ..streams.stream_state cimport StreamState
 from ..streams.throttle cimport Throttle
@@ -46,6 +46,9 @@ cdef class TenantState:
     cdef Resources resources
     cdef Captures captures
     cdef object chains  # a deque of the graphs that repeat() has cached
+    # For flushing the L2 cache: memory that waits for its next use, and the last to be let go.
+    cdef Lease spare_flush
+    cdef Resource dropped_flush
     cdef Throttle throttle
     cdef Fence fence  # None unless it is fenced
     cdef readonly KernelTable kernels

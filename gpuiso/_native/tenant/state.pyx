@@ -163,6 +163,7 @@ cdef class TenantState:
 
     def trim(self):
         with self.guard("trim its cache"):
+            self.spare_flush = None
             self.resources.sweep()
             self.heap.trim()
             self.resources.sweep()

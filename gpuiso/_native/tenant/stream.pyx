@@ -7,7 +7,7 @@ from ..device.context cimport TenantContext
 from ..device.cuda cimport CUcontext, CUresult, CUstream
 from ..host.core cimport gi_gate_enter, gi_gate_is_shut, gi_gate_leave
 from ..host.interpreter cimport gi_forbid_new
-from ..host.threads cimport deadline_after
+from ..host.threads cimport deadline_after, stop_holding
 from ..streams.fence cimport begin_wait, end_wait
 
 from weakref import ref
@@ -60,6 +60,7 @@ cdef Stream created_stream(TenantState tenant, uintptr_t handle):
 cdef object until_reached(TenantState tenant, Marker marker):
     # Imported here, so that only those who await pay for importing asyncio.
     from gpuiso._native.streams.awaiting import reached
+    stop_holding()
     return reached(marker, tenant.fence, begin_wait(tenant.fence))
 
 

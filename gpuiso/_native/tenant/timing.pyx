@@ -120,7 +120,11 @@ cdef class CacheFlusher:
 
     def __cinit__(self, TenantState tenant not None, /):
         self.tenant, self.span.size = tenant, 2 * tenant.context.device.l2_cache_bytes
-        with_room(tenant.context.device, tenant.heap, self.span.size, self._allocate)
+        with cython.critical_section(tenant):
+            self.lease, tenant.spare_flush = tenant.spare_flush, None
+        if self.lease is None:
+            with_room(tenant.context.device, tenant.heap, self.span.size, self._allocate)
+        self.span.address = <CUdeviceptr>self.lease.resource.handle
 
     def _allocate(self):
         cdef TenantContext context = self.tenant.context
@@ -138,6 +142,15 @@ cdef class CacheFlusher:
         submit(self.tenant, stream.state, enqueue_flush, &work)
 
     def close(self):
-        """The worker frees the memory, since that can wait for other tenants' kernels."""
-        self.lease = None
-        self.tenant.resources.hand_over_dropped()
+        """The worker frees the memory, since that can wait for kernels. While an earlier free does,
+        this is kept for the next use, so that they cannot pile up."""
+        cdef TenantState tenant = self.tenant
+        cdef Lease lease
+        lease, self.lease = self.lease, None
+        with cython.critical_section(tenant):
+            if lease is not None and tenant.dropped_flush in tenant.resources.live:
+                tenant.spare_flush, lease = lease, tenant.spare_flush
+            elif lease is not None:
+                tenant.dropped_flush = lease.resource
+        lease = None
+        tenant.resources.hand_over_dropped()
