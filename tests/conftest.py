@@ -41,7 +41,10 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(uses_the_gpu, items)
         # Time may run out, so every test's first case comes before any second one.
         cases = defaultdict(count)
-        items.sort(key=lambda item: next(cases[item.function]))
+        turns = {item: next(cases[item.function]) for item in items}
+        items.sort(key=turns.get)
+        if not ON_GPU:  # A rehearsal is about the report. The other cases run without one.
+            items[:] = [item for item in items if turns[item] < 2]
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -5,7 +5,7 @@ import gc
 import pytest
 from operations import CASES, OPERATIONS, TENANTS, Scene, open_runtime
 from support.driver import RawDriver
-from support.injection import cheap_collections
+from support.injection import STRIDE, cheap_collections
 from support.threads import in_background
 
 import gpuiso
@@ -58,7 +58,7 @@ def fail_once(emulator, operation, options, function, nth, code):
 
 
 @pytest.mark.emulator(mps=True)
-@pytest.mark.parametrize(("name", "tenant"), CASES)
+@pytest.mark.parametrize(("name", "tenant"), CASES[::STRIDE])
 @cheap_collections()
 def test_each_call_of_an_operation_fails_once(emulator, name, tenant):
     operation, options = OPERATIONS[name], TENANTS[tenant]
