@@ -368,19 +368,19 @@ cdef class TritonRecipe(Recipe):
         cdef Py_ssize_t place
         for place in range(self.form.count):
             values[place] = tuple_items(self.plain_values)[place]
-        kept = ()
+        kept, launch = (), None
         for place in self.places[:self.place_count]:
             values[place] = args[place]
             if not is_plainest(args[place]):
                 kept += (plain_at(&call, place),)
                 values[place] = tuple_items(kept)[len(kept) - 1]
         reading.arrays = Arrays(call.stream_state, NULL, NULL, True)
-        try:
-            return dispatch_plain(<TritonKernel>kernel, &call, &reading, values)
-        except BaseException:
-            name_refused(&call)
-            raise
+        try:  # Unlike `except`, this costs nothing while nothing is raised.
+            launch = dispatch_plain(<TritonKernel>kernel, &call, &reading, values)
+            return <Prepared>launch
         finally:
+            if launch is None:
+                name_refused(&call)
             if not self.place_count:  # It is not asked again, and must not keep the variants.
                 self.launcher = self.form = None
 
