@@ -97,15 +97,20 @@ def test_an_updated_node_stays_within_its_sm_share(runtime):
     assert 0 < seen.value.to_numpy().sum() <= tenant.sm_count
 
 
-def test_an_updated_node_keeps_its_kind_of_launch(tenant, probes, counter):
-    target, second = Variable(counter), tenant.zeros((), "u4")
-    kernel = probes.kernel("increment")
+def test_an_updated_node_keeps_its_kind_of_launch(tenant):
+    source = """__global__ void k(unsigned *out) {
+        unsigned blocks;
+        asm volatile("griddepcontrol.wait; mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+        atomicAdd(out, blocks);
+    }"""
+    kernel, first, second = tenant.compile(source, "k"), *tenant.zeros(2, "u4")
+    target = Variable(first)
     with tenant.capture() as graph:
-        for options in ({"cluster": 2}, {"dependent": True}, {"cooperative": True}):
+        for options in ({"cluster": 4}, {"dependent": True}, {"cooperative": True}):
             kernel.configure(4, 1, **options)(target)
     target.value = second
     graph.launch()
-    assert (counter.item(), second.item()) == (0, 12)
+    assert (first.item(), second.item()) == (0, 4 * 4 + 4 + 4)
 
 
 def test_vectors_and_none(tenant, probes, echo_vector, replay_of):
