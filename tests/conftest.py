@@ -41,10 +41,7 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(uses_the_gpu, items)
         # Time may run out, so every test's first case comes before any second one.
         cases = defaultdict(count)
-        turns = {item: next(cases[item.function]) for item in items}
-        items.sort(key=turns.get)
-        if not ON_GPU:  # A rehearsal is about the report. The other cases run without one.
-            items[:] = [item for item in items if turns[item] < 2]
+        items.sort(key=lambda item: next(cases[item.function]))
 
 
 @pytest.fixture(autouse=True, scope="session")
