@@ -7,11 +7,12 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
+from ..buffers.loans cimport is_capturing
 from ..device.cuda cimport (
-    CUDA_KERNEL_NODE_PARAMS, CUDA_SUCCESS, CUgraph, CUgraphExec, CUgraphNode, CUresult, gi_api)
+    CUDA_KERNEL_NODE_PARAMS, CUDA_SUCCESS, CUgraph, CUgraphNode, CUresult, gi_api)
 from ..host.core cimport gi_add, gi_load, gi_word
 from ..streams.backlog cimport drain
-from ..streams.resources cimport GRAPH, GRAPH_EXEC, Lease
+from ..streams.resources cimport GRAPH, Lease
 from ..tenant.state cimport TenantState
 from .executable cimport fill_node_params, new_executable
 from .function cimport DEPENDENT, FENCED
@@ -81,7 +82,7 @@ cdef int remember(Prepared launch, Py_ssize_t length, Executable chain) except -
 
 cdef bint may_replay(TenantState tenant, StreamState stream) except -1:
     """A throttle admits launches one by one, and no capture takes a replay."""
-    if tenant.throttle.limit or tenant.captures.current() is not None:
+    if tenant.throttle.limit or is_capturing(tenant):
         return False
     # A replay would clear the marks by which a faulty grid's other threads stop.
     if tenant.fence is not None and tenant.fence.has_faulty_grids:
@@ -109,7 +110,6 @@ cdef Executable build(Prepared launch, Py_ssize_t length):
     cdef TenantState tenant = launch.function.tenant
     cdef gi_api* api = tenant.context.api
     cdef CUgraph graph = NULL
-    cdef CUgraphExec executable = NULL
     cdef CUresult status
     cdef Lease source
     with tenant.context.guard():
@@ -121,9 +121,6 @@ cdef Executable build(Prepared launch, Py_ssize_t length):
         with nogil:
             status = add_nodes(api, graph, <PyObject*>launch, length)
         tenant.context.check(status, "cuGraphAddKernelNode")
-        with nogil:
-            status = api.cuGraphInstantiateWithFlags(&executable, graph, 0)
-        tenant.context.check(status, "cuGraphInstantiateWithFlags")
-        chain = new_executable(tenant.resources.lease(GRAPH_EXEC, executable, None), 0)
+        chain = new_executable(tenant.resources.instantiate(graph), 0)
         tenant.resources.release(source.resource)
         return chain

@@ -3,12 +3,12 @@
 cimport cython
 
 from ..device cimport cuda
-from ..device.cuda cimport CUDA_SUCCESS, CUgraph, CUgraphExec, CUresult
+from ..device.cuda cimport CUDA_SUCCESS, CUgraph, CUresult
 from ..host.core cimport gi_gate_is_drained, gi_gate_is_shut, gi_gate_shut, gi_load
 from ..host.interpreter cimport gi_forbid_new
 from ..host.threads cimport this_thread
 from ..host.worker cimport defer
-from .resources cimport GRAPH, GRAPH_EXEC
+from .resources cimport GRAPH
 from .stream_state cimport new_stream_state
 
 from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
@@ -101,7 +101,6 @@ cdef class Captures:
     cdef Lease end(self, Capture capture, bint instantiate):
         """Returns the executable graph, if asked for. If this fails, closing tries again."""
         cdef CUgraph graph = NULL
-        cdef CUgraphExec executable = NULL
         cdef CUresult status
         cdef Lease lease = None
         try:
@@ -115,10 +114,7 @@ cdef class Captures:
             if not instantiate:
                 return None
             self.context.check_open()
-            with nogil:
-                status = self.context.api.cuGraphInstantiateWithFlags(&executable, graph, 0)
-            self.context.check(status, "cuGraphInstantiateWithFlags")
-            return self.resources.lease(GRAPH_EXEC, executable, None)
+            return self.resources.instantiate(graph)
         finally:
             if graph != NULL:
                 # Held meanwhile: once it is dropped, any thread may release the graph.

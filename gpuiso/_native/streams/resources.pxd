@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport uint64_t
 
 from ..device.context cimport TenantContext
+from ..device.cuda cimport CUgraph
 from ..host.locks cimport Lock
 from .allowance cimport Allowance
 from .backlog cimport Backlog
@@ -43,6 +44,7 @@ cdef class Resources:
     cdef object __weakref__
 
     cdef Lease lease(self, ResourceKind kind, void* handle, backing)
+    cdef Lease instantiate(self, CUgraph graph)
     cdef Lease charge(self, Allowance allowance, nbytes, str request)
     cdef int fill(self, Lease lease, ResourceKind kind, void* handle, backing) except -1
     cdef int retain(self, item, streams) except -1

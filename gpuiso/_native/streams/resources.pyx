@@ -73,6 +73,15 @@ cdef class Resources:
         self.fill(lease, kind, handle, backing)
         return lease
 
+    cdef Lease instantiate(self, CUgraph graph):
+        """Returns the lease of a new executable graph."""
+        cdef CUgraphExec executable = NULL
+        cdef CUresult status
+        with nogil:
+            status = self.context.api.cuGraphInstantiateWithFlags(&executable, graph, 0)
+        self.context.check(status, "cuGraphInstantiateWithFlags")
+        return self.lease(GRAPH_EXEC, executable, None)
+
     cdef Lease charge(self, Allowance allowance, nbytes, str request):
         """Returns a lease that has yet to be filled. Dropping it refunds the charge."""
         cdef Lease lease = new_lease()
