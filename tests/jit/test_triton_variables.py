@@ -144,10 +144,11 @@ def test_the_stream_of_the_capture_may_close(tenant):
 
 def test_scratch_memory_is_given_back(tenant):
     x = Variable(tenant.zeros((16, 16), "f4"))
-    bound = tenant.load_triton(with_descriptor)[0].bind(x)
+    bound = tenant.load_triton(with_descriptor)[1].bind(x)
     before = tenant.stats().buffers
+    assert before == 2  # The array, and the scratch memory.
     x.value = tenant.zeros((16, 16), "f4")
-    bound()
+    bound.repeat(0)  # It takes the new value, and launches nothing.
     assert tenant.stats().buffers == before
 
 
