@@ -26,9 +26,10 @@ if sanitizers := os.environ.get("GPUISO_SANITIZE"):
 
 # Each file of the C core is linked once, into the module that wraps it.
 CORE_SOURCES = {"registry": ["registry"], "heap": ["heap", "placement", "blocks"]}
+CORE_SOURCES["turns"] = ["shares", "turns", "turn_queue", "keeper"]
 # Cython's error paths make `cdef inline` functions look too large for the compiler to inline.
 HOT_MODULES = {"launcher", "arguments", "numbers", "enqueue", "dispatch"}
-HOT_MODULES |= {"bound", "prepared", "varying", "executable"}
+HOT_MODULES |= {"bound", "prepared", "varying", "executable", "submit"}
 HOT_FLAGS = dict.fromkeys(HOT_MODULES, ("-DCYTHON_INLINE=inline __attribute__((always_inline))",))
 
 
@@ -45,7 +46,7 @@ def native_module(source: str) -> Extension:
         depends=files("csrc/core", "*.h") + files("csrc/binding", "*.h"),
         # With the GIL to order them, holds need no locked instructions: see csrc/core/sync.h.
         define_macros=[] if FREE_THREADED else [("GI_CALLERS_SERIALIZED", "1")],
-        libraries=["dl", "pthread"] if name == "driver" else [],
+        libraries=["dl", "pthread"] if name in ("driver", "turns") else [],
         extra_compile_args=[*C_FLAGS, MODULE_LEVEL, "-fno-plt", *HOT_FLAGS.get(name, [])],
         extra_link_args=LINK_FLAGS,
     )

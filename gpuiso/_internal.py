@@ -3,7 +3,7 @@
 from gpuiso._native.buffers.buffer import Allocator, state_of
 from gpuiso._native.device.discovery import driver_choice, emulator_path, find_driver
 from gpuiso._native.host.locks import Lock
-from gpuiso._native.host.threads import in_background
+from gpuiso._native.host.threads import in_background, use_clock
 from gpuiso._native.host.worker import Worker, defer, deferred
 from gpuiso._native.launch.bound import placement_of
 from gpuiso._native.launch.graph import tenant_of
@@ -35,4 +35,5 @@ __all__ = [
     "state_of",
     "tenant_of",
     "time_on_gpu",
+    "use_clock",
 ]

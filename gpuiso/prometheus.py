@@ -33,6 +33,7 @@ _COUNTERS = {
     "launches": "Kernels that the tenant has launched.",
     "rejections": "The tenant's calls that were refused for ownership, liveness or quota.",
     "kernel_faults": "Faults of the tenant's kernels that the fence has caught.",
+    "gpu_seconds": "Time for which a weighted tenant's turns have had the device.",
 }
 
 
@@ -49,7 +50,8 @@ class RuntimeCollector(Collector):
             for field, meaning in fields.items():
                 family = kind(f"gpuiso_{field}", meaning, labels=_LABELS)
                 for labels, stats in tenants:
-                    family.add_metric(labels, getattr(stats, field))
+                    if (value := getattr(stats, field)) is not None:
+                        family.add_metric(labels, value)
                 yield family
 
     def __repr__(self) -> str:

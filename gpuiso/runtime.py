@@ -10,6 +10,7 @@ from gpuiso._base.sizes import parse_size
 from gpuiso._base.types import DeviceInfo, IsolationKind, Priority, RuntimeStats
 from gpuiso._native.buffers.buffer import Buffer, owner_of, share, state_of
 from gpuiso._native.device.discovery import find_driver
+from gpuiso._native.device.partition import SpareSms
 from gpuiso._native.host.worker import deferred
 from gpuiso._native.memory.heap import Budget
 from gpuiso._native.tenant.roster import Roster
@@ -26,6 +27,7 @@ class Runtime:
 
     `driver` is "cuda", "emulator", "auto" or a library's path; None means $GPUISO_DRIVER, else
     "auto". `memory_limit` bounds the buffers of all the tenants together, caches included.
+    `spare_sms` keeps at least that many SMs clear of every tenant but those at Priority.HIGH.
     """
 
     def __init__(
@@ -34,10 +36,13 @@ class Runtime:
         *,
         driver: str | os.PathLike[str] | None = None,
         memory_limit: int | str | None = None,
+        spare_sms: int = 0,
     ) -> None:
         ordinal = check_count(device, "device", least=0)
         limit = None if memory_limit is None else parse_size(memory_limit, "memory_limit")
+        spare = check_count(spare_sms, "spare_sms", least=0)
         self._device = find_driver(driver).device(ordinal)
+        self._spare_sms = SpareSms(self._device, spare) if spare else None
         self._budget = Budget(limit)
         self._roster = Roster()
         self._memory = MemoryRegistry(self._roster.with_id)
@@ -76,13 +81,15 @@ class Runtime:
         isolation: IsolationKind | str = IsolationKind.STREAM_ISOLATED,
         memory_limit: int | str | None = None,
         reserve: bool = False,
-        priority: Priority | int = Priority.NORMAL,
+        priority: Priority | int | None = None,
         max_kernels: int = 4096,
         max_in_flight: int | None = None,
         sm_count: int | None = None,
         module_limit: int | str | None = None,
         pinned_limit: int | str | None = None,
         fenced: bool = False,
+        max_priority: Priority | int | None = None,
+        weight: float | None = None,
     ) -> Tenant:
         """Returns a tenant with all that was asked for, or raises.
 
@@ -91,6 +98,8 @@ class Runtime:
         driver at once. `max_in_flight` makes a launch wait while that many are unfinished.
         `sm_count` confines its kernels to that many SMs, rounded up to what the device can give.
         `fenced` puts checks in its kernels, so that their bugs hurt no other tenant.
+        `max_priority` bounds all its streams; `priority` is by default NORMAL, or that if lower.
+        With a `weight` it takes turns on the device, gets time in that proportion, and is billed.
         """
         options = TenantOptions(locals())
         self._roster.check_open()
@@ -98,7 +107,7 @@ class Runtime:
         self._roster.check_name(options.name)
         state = TenantState(self._device, self._roster, options)
         try:
-            state.open(self._budget)
+            state.open(self._budget, self._spare_sms)
             tenant = Tenant(state)
             self._roster.add(state.context, tenant)
             log.info(
@@ -114,10 +123,11 @@ class Runtime:
             raise
         return tenant
 
-    def set_limits(self, tenant: Tenant, **limits: int | str | None) -> None:
-        """Changes memory_limit, module_limit, pinned_limit or max_in_flight. None lifts a limit.
+    def set_limits(self, tenant: Tenant, **limits: float | str | None) -> None:
+        """Changes memory_limit, module_limit, pinned_limit, max_in_flight or weight.
 
-        One that is lowered below what is in use refuses new requests, and takes nothing away.
+        None lifts a limit. One that is lowered below what is in use refuses new requests, and takes
+        nothing away.
         """
         state = self._own(tenant)
         checked = state.options.check_changes(limits)
@@ -158,8 +168,10 @@ class Runtime:
 
     def stats(self) -> RuntimeStats:
         """Returns the totals of its tenants' counters."""
-        tenants, launches, rejections, faults = self._roster.snapshot()
+        tenants, launches, rejections, faults, seconds = self._roster.snapshot()
         each = [tenant.stats() for tenant in tenants]
+        bills = [seconds, *(state_of(tenant).gpu_seconds() for tenant in tenants)]
+        billed = [bill for bill in bills if bill is not None]
         return RuntimeStats(
             *self._budget.usage(),
             buffers=sum(stats.buffers for stats in each),
@@ -169,6 +181,7 @@ class Runtime:
             launches=launches + sum(stats.launches for stats in each),
             rejections=rejections + sum(stats.rejections for stats in each),
             kernel_faults=faults + sum(stats.kernel_faults for stats in each),
+            gpu_seconds=sum(billed) if billed else None,
             tenants=sum(not tenant.closed for tenant in tenants),
         )
 
@@ -185,6 +198,8 @@ class Runtime:
                 failures.append(error)
         if self._budget.usage()[1] and not failures:
             deferred.wait(_SECONDS_FOR_SHARES)  # It frees what an owner closed earlier had shared.
+        if self._spare_sms is not None:
+            self._spare_sms.release()
         if was_open:
             log.info("closed the runtime of device %d", self._device.ordinal)
         if failures:

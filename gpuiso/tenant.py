@@ -89,6 +89,11 @@ class Tenant(Allocator):
         return self._state.options.pinned_limit
 
     @property
+    def weight(self) -> float | None:
+        """Its share of GPU time, in proportion to other weighted tenants'; or None."""
+        return self._state.options.weight
+
+    @property
     def closed(self) -> bool:
         """Whether close() has been called."""
         return self._state.context.closed
@@ -241,6 +246,17 @@ class Tenant(Allocator):
         """Waits for the work on all its streams. Raises TimeoutError after `timeout` seconds."""
         self._state.synchronize(timeout)
 
+    async def ready(self) -> None:
+        """Ends when its next launch would not wait for max_in_flight, a turn or a cancel.
+
+        Launch straight after it, with no await between.
+        """
+        # Not at the top, so that only those who await pay for importing asyncio.
+        from gpuiso._native.streams.awaiting import ready
+        from gpuiso._native.tenant.readiness import Readiness
+
+        await ready(self.id, Readiness(self._state))
+
     def cancel(self, timeout: float | None = None) -> None:
         """Ends a fenced tenant's running and queued kernels, and waits for that.
 
@@ -253,11 +269,11 @@ class Tenant(Allocator):
         return self._state.stats()
 
     def close(self, timeout: float | None = None) -> None:
-        """Waits for its work, zeroes its memory and gives everything back.
+        """Refuses new work and frees its name, waits for its work, and gives everything back.
 
-        After `timeout` seconds a fenced tenant's kernels are cancelled; any other tenant raises
-        TimeoutError, and goes on closing in the background, as it does if this is interrupted.
-        If this fails, call it again to finish.
+        After `timeout` seconds it raises TimeoutError, and goes on closing in the background, as it
+        does if this is interrupted. A fenced tenant's kernels are cancelled first, and get a
+        quarter of a second to end. If this fails, call it again to finish.
         """
         self._state.close(timeout)
 

@@ -12,6 +12,7 @@ static inline double gi_now(void) {
 }
 
 #define GI_LONGEST_NAP 1e-3
+#define GI_SECONDS_TO_SPIN 1e-3
 
 /* So that the end of a wait is noticed at most a sixteenth of its length, or `longest`, late. */
 static inline double gi_nap_seconds(double seconds_waited, double longest) {
@@ -21,7 +22,7 @@ static inline double gi_nap_seconds(double seconds_waited, double longest) {
 /* Short kernels are met by spinning. Long ones cost no core. */
 static inline void gi_pause(double seconds_waited) {
     if (seconds_waited < 20e-6) return;
-    if (seconds_waited < 1e-3) {
+    if (seconds_waited < GI_SECONDS_TO_SPIN) {
         sched_yield();
         return;
     }

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import operator
 import sys
 from collections.abc import Callable, Mapping
@@ -13,14 +15,14 @@ from gpuiso.errors import UnsupportedError
 
 _T = TypeVar("_T")
 
-_LIMITS = ("memory_limit", "module_limit", "pinned_limit", "max_in_flight")
+_LIMITS = ("memory_limit", "module_limit", "pinned_limit", "max_in_flight", "weight")
 
 
 class TenantOptions:
     """The arguments of Runtime.create_tenant, checked. It raises for what no device could grant."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
-        def optional(name: str, check: Callable[[Any, str], int]) -> int | None:
+        def optional(name: str, check: Callable[[Any, str], _T]) -> _T | None:
             return None if given[name] is None else check(given[name], name)
 
         name = given["name"]
@@ -35,17 +37,19 @@ class TenantOptions:
         self.pinned_limit = optional("pinned_limit", parse_size)
         self.reserve = bool(given["reserve"])
         self.fenced = bool(given["fenced"])
-        self.priority = check_priority(given["priority"])
+        self.priority = optional("priority", check_priority)
+        self.max_priority = optional("max_priority", check_priority)
+        self.weight = optional("weight", check_positive)
         self.max_kernels = check_count(given["max_kernels"], "max_kernels", least=0)
         self.max_in_flight = optional("max_in_flight", check_count)
         self.sm_count = optional("sm_count", check_count)
         self._refuse_conflicts()
 
-    def limits(self) -> dict[str, int | None]:
+    def limits(self) -> dict[str, float | None]:
         """Returns those that can change."""
         return {name: getattr(self, name) for name in _LIMITS}
 
-    def check_changes(self, changes: Mapping[str, Any]) -> dict[str, int | None]:
+    def check_changes(self, changes: Mapping[str, Any]) -> dict[str, float | None]:
         """Returns the arguments of Runtime.set_limits, checked."""
         for name in changes:
             if name not in _LIMITS:
@@ -62,7 +66,7 @@ class TenantOptions:
         if self.reserve and self.memory_limit is None:
             raise ValueError("reserve=True needs a memory_limit to reserve")
         if self.isolation is IsolationKind.SHARED and (
-            self.sm_count is not None or self.priority not in (Priority.NORMAL, 0)
+            self.sm_count is not None or self.priority not in (None, Priority.NORMAL, 0)
         ):
             raise not_granted(
                 f"tenant {self.name!r}",
@@ -103,10 +107,19 @@ def check_count(value: Any, what: str, least: int = 1) -> int:
     return count
 
 
-def check_priority(priority: Any) -> Priority | int:
+def check_positive(value: Any, what: str) -> float:
+    """Returns `value` as a float, if it is a finite number above zero."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{what} must be a number, not {type(value).__name__}")
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{what} must be a finite number above zero, not {value}")
+    return float(value)
+
+
+def check_priority(priority: Any, what: str = "priority") -> Priority | int:
     """Returns a Priority, or the driver's integer."""
     if isinstance(priority, (Priority, str)):
         return Priority(priority)
     if isinstance(priority, bool) or not hasattr(type(priority), "__index__"):
-        raise TypeError(f"priority must be a Priority or an integer, not {type(priority).__name__}")
+        raise TypeError(f"{what} must be a Priority or an integer, not {type(priority).__name__}")
     return operator.index(priority)

@@ -93,7 +93,8 @@ class TenantStats:
     `bytes_in_use` is what its buffers are charged, and `bytes_reserved` what it holds from the
     driver, cache included. `rejections` counts refusals of ownership, liveness or quota.
     `module_bytes` and `pinned_bytes` are what counts against module_limit and pinned_limit.
-    `kernel_faults` counts the fence's reports, with one that waits to be raised.
+    `kernel_faults` counts the fence's reports, with one that waits to be raised. `gpu_seconds` is
+    how long its finished turns had the device, or None without a weight.
     """
 
     bytes_in_use: int
@@ -106,15 +107,17 @@ class TenantStats:
     module_bytes: int = field(default=0, kw_only=True)
     pinned_bytes: int = field(default=0, kw_only=True)
     kernel_faults: int = field(default=0, kw_only=True)
+    gpu_seconds: float | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
 class RuntimeStats(TenantStats):
     """The totals of a runtime's tenants.
 
-    `launches`, `rejections` and `kernel_faults` include tenants that have closed. A tenant with
-    reserve=True counts its whole limit towards `bytes_in_use` and `peak_bytes`, as it does towards
-    the runtime's limit. What a closed tenant had shared counts until the last share ends.
+    `launches`, `rejections`, `kernel_faults` and `gpu_seconds` include tenants that have closed. A
+    tenant with reserve=True counts its whole limit towards `bytes_in_use` and `peak_bytes`, as it
+    does towards the runtime's limit. What a closed tenant had shared counts until the last share
+    ends.
     """
 
     tenants: int

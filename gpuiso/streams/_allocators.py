@@ -83,8 +83,7 @@ class PooledAllocator(StreamAllocator):
 
         Where it can, it avoids streams that are leased for the other kind of workload.
         """
-        check_type(hints, ActorHints, "hints")
-        priority = state_of(self._tenant).driver_priority(hints.priority)
+        priority = _priority_for(self._tenant, hints)
         long = hints.workload is WorkloadKind.LONG_THROUGHPUT_BOUND
         leases = None
         try:
@@ -139,7 +138,7 @@ class PerActorAllocator(StreamAllocator):
 
     def acquire(self, hints: ActorHints = _NO_HINTS) -> Stream:
         """Returns a new stream at the hinted priority."""
-        stream = self._tenant.create_stream(check_type(hints, ActorHints, "hints").priority)
+        stream = self._tenant.create_stream(_priority_for(self._tenant, hints))
         self._leased[stream] = None
         return stream
 
@@ -153,6 +152,12 @@ class PerActorAllocator(StreamAllocator):
 
     def __repr__(self) -> str:
         return f"<PerActorAllocator of tenant {self._tenant.name!r}: {len(self._leased)} lease(s)>"
+
+
+def _priority_for(tenant: Tenant, hints: ActorHints) -> int:
+    if hints is _NO_HINTS:
+        return state_of(tenant).normal_priority()
+    return state_of(tenant).driver_priority(check_type(hints, ActorHints, "hints").priority)
 
 
 def _refuse_release(tenant: Tenant, stream: Stream) -> NoReturn:

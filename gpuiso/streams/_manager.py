@@ -80,7 +80,10 @@ class CudaStreamManager:
     def __init__(self, tenant: Tenant, config: CudaStreamConfig = _DEFAULT_CONFIG) -> None:
         self._tenant = check_type(tenant, Tenant, "tenant")
         self._config = check_type(config, CudaStreamConfig, "config")
-        self._default_priority = state_of(tenant).driver_priority(config.default_priority)
+        if config is _DEFAULT_CONFIG:
+            self._default_priority = state_of(tenant).normal_priority()
+        else:
+            self._default_priority = state_of(tenant).driver_priority(config.default_priority)
         # A queue passes between these three by a pop, which only one call can win, and nothing else
         # counts it. So one that an interrupt catches on its way is dropped, and its stream closed.
         self._live: dict[int, _Queue] = {}

@@ -4,5 +4,6 @@ For the `emulator` fixture, list "gpuiso.testing.plugin" in a conftest's `pytest
 """
 
 from gpuiso.testing._emulator import Emulator, Hold
+from gpuiso.testing._simulation import Simulation
 
-__all__ = ["Emulator", "Hold"]
+__all__ = ["Emulator", "Hold", "Simulation"]

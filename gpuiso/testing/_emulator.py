@@ -8,26 +8,16 @@ import os
 import threading
 from collections import Counter
 from pathlib import Path
-from typing import ClassVar, Protocol, SupportsIndex, SupportsInt, overload
+from typing import ClassVar, SupportsIndex, overload
 
 from gpuiso._base.sizes import parse_size
 from gpuiso._internal import deferred, emulator_path
 from gpuiso.testing import _library
+from gpuiso.testing._library import HasHandle, handle_of
+from gpuiso.testing._simulation import Simulation
 
 _OUT_OF_MEMORY = 2
 _LARGEST_CODE = 999
-
-
-class _HasHandle(Protocol):
-    @property
-    def handle(self) -> int: ...
-
-
-def _handle_of(stream: _HasHandle | int) -> int:
-    handle = getattr(stream, "handle", stream)
-    if not isinstance(handle, SupportsInt) or isinstance(handle, float):
-        raise TypeError(f"stream must be a Stream or a handle, not {type(stream).__name__}")
-    return int(handle)
 
 
 class Hold:
@@ -153,12 +143,12 @@ class Emulator:
         """The environment variables that give a child process an emulator with these settings."""
         return dict(self._settings)
 
-    def hold(self, stream: _HasHandle | int) -> Hold:
+    def hold(self, stream: HasHandle | int) -> Hold:
         """Make the stream busy until it is released: work queued from now on does not start.
 
         Handle 0 is the default stream of the current context, or else of the primary one.
         """
-        handle = _handle_of(stream)
+        handle = handle_of(stream)
         gate = self._library.gpuisoEmulatorHold(handle) if 0 <= handle < 2**64 else None
         if gate is None:
             raise ValueError(f"{handle:#x} is not a live stream of this emulator")
@@ -166,11 +156,11 @@ class Emulator:
         self._holds[hold] = True
         return hold
 
-    def release(self, stream: _HasHandle | int | None = None) -> None:
+    def release(self, stream: HasHandle | int | None = None) -> None:
         """Let a held stream run, or with no argument every held stream."""
         holds = list(self._holds)
         if stream is not None:
-            handle = _handle_of(stream)
+            handle = handle_of(stream)
             holds = [hold for hold in holds if hold._handle == handle]
             if not holds:
                 raise ValueError(f"stream {handle:#x} is not held")
@@ -181,6 +171,27 @@ class Emulator:
             for hold in holds:
                 if self._holds.pop(hold, False):
                     self._library.gpuisoEmulatorRelease(hold._gate)
+
+    def simulate(
+        self,
+        *,
+        call: float = 2e-6,
+        notice: float = 10e-6,
+        gap: float = 1.5e-6,
+        kernel: float = 5e-6,
+        bytes_per_second: float = 1e12,
+    ) -> Simulation:
+        """Give a `with` block in which time is simulated.
+
+        Args:
+            call: The seconds that a driver call takes.
+            notice: How late a waiting thread wakes.
+            gap: What passes before each kernel, copy or fill starts.
+            kernel: How long a block takes, unless its kernel is declared.
+            bytes_per_second: The speed of copies and fills.
+        """
+        costs = {"call": call, "notice": notice, "gap": gap, "kernel": kernel}
+        return Simulation(self._library, costs | {"bytes_per_second": bytes_per_second})
 
     def fail(self, function: str, nth: int = 1, code: int = _OUT_OF_MEMORY) -> None:
         """Make the nth call from now of a driver function, such as "cuMemAlloc", return `code`.

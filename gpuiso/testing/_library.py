@@ -9,9 +9,9 @@ import itertools
 import os
 import shutil
 import tempfile
-from ctypes import c_bool, c_char_p, c_int, c_uint64, c_void_p
+from ctypes import c_bool, c_char_p, c_double, c_int, c_uint, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, SupportsInt
 
 from gpuiso._internal import emulator_path
 
@@ -29,9 +29,31 @@ _CONTROLS: dict[str, tuple[Any, ...]] = {
     "ResetCalls": (None,),
     "ClearLog": (None,),
     "Trim": (None,),
+    "Simulate": (c_bool, c_void_p, c_void_p),
+    "StopSimulating": (None,),
+    "Declare": (None, c_char_p, c_double, c_int, c_bool),
+    "SmSeconds": (c_double, c_bool, c_void_p),
+    "ReservePlace": (c_void_p,),
+    "TakePlace": (None, c_void_p),
+    "LeavePlace": (None,),
+    "Now": (c_double,),
+    "Sleep": (None, c_double),
+    "Pause": (c_bool, c_double, c_void_p, c_uint),
 }
 
 _copy_numbers = itertools.count()
+
+
+class HasHandle(Protocol):
+    @property
+    def handle(self) -> int: ...
+
+
+def handle_of(stream: HasHandle | int) -> int:
+    handle = getattr(stream, "handle", stream)
+    if not isinstance(handle, SupportsInt) or isinstance(handle, float):
+        raise TypeError(f"stream must be a Stream or a handle, not {type(stream).__name__}")
+    return int(handle)
 
 
 def load(path: str) -> ctypes.CDLL:

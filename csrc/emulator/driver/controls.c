@@ -1,9 +1,7 @@
 /* Test controls. */
 #include "controls.h"
 
-#include "driver.h"
-
-#define CONTROL LOCKED((pthread_mutex_lock(&driver_lock), CUDA_SUCCESS))
+#include "simulation.h"
 
 int gpuisoEmulatorVersion(void) { return 1; }
 
@@ -15,7 +13,7 @@ const char *gpuisoEmulatorSet(const char *name, const char *value) {
 }
 
 /* Without a current context, the default stream is that of the first primary context. */
-static Stream *stream_to_hold(CUstream handle) {
+static Stream *named_stream(CUstream handle) {
     if (handle && handle != CU_STREAM_LEGACY)
         return handle_peek(KIND_STREAM, handle);
     if (context_current())
@@ -28,7 +26,7 @@ static Stream *stream_to_hold(CUstream handle) {
 
 void *gpuisoEmulatorHold(void *handle) {
     CONTROL;
-    Stream *stream = driver.initialised && !driver.forked ? stream_to_hold(handle) : NULL;
+    Stream *stream = driver.initialised && !driver.forked ? named_stream(handle) : NULL;
     if (!stream)
         return NULL;
     Op *gate = op_new(OP_MARK, 0);
@@ -43,6 +41,17 @@ void gpuisoEmulatorRelease(void *gate) {
     this_thread.call = NULL;
     queue_open_gate(gate);
     op_release(gate);
+}
+
+void gpuisoEmulatorDeclare(const char *kernel, double seconds, int argument, bool execute) {
+    CONTROL;
+    timeline_declare(kernel, seconds, argument, execute);
+}
+
+double gpuisoEmulatorSmSeconds(bool all, void *handle) {
+    CONTROL;
+    const Stream *stream = !all && driver.initialised ? named_stream(handle) : NULL;
+    return all || stream ? timeline_sm_seconds(stream) : -1;
 }
 
 bool gpuisoEmulatorFail(const char *function, uint64_t nth, int code) {

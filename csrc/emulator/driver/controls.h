@@ -38,6 +38,31 @@ void gpuisoEmulatorClearLog(void);
 /* Returns the pages behind unallocated device memory to the host. */
 void gpuisoEmulatorTrim(void);
 
+/* ---- Simulated time. Everything is in seconds. ---- */
+
+typedef struct {
+    double call, notice, gap, kernel, bytes_per_second;
+} GpuisoEmulatorCosts;
+
+/* False if it is simulating already. A thread for which `holds_gil` is nonzero lets no other run. */
+bool gpuisoEmulatorSimulate(const GpuisoEmulatorCosts *costs, int (*holds_gil)(void));
+void gpuisoEmulatorStopSimulating(void);
+
+/* `argument` is the index of the one that multiplies the seconds, or -1. */
+void gpuisoEmulatorDeclare(const char *kernel, double seconds, int argument, bool execute);
+double gpuisoEmulatorSmSeconds(bool all, void *stream); /* negative if there is no such stream */
+
+/* A thread gets on the clock by taking a place, which holds time up from when it is reserved. */
+void *gpuisoEmulatorReservePlace(void);
+void gpuisoEmulatorTakePlace(void *place);
+void gpuisoEmulatorLeavePlace(void);
+
+double gpuisoEmulatorNow(void);
+void gpuisoEmulatorSleep(double seconds);
+/* Ends early once the unsigned int at `bell`, if that is not NULL, differs from `seen`; and either
+ * way a notice late. Returns whether the thread is still on the clock. */
+bool gpuisoEmulatorPause(double seconds, const void *bell, unsigned seen);
+
 #pragma GCC visibility pop
 
 #endif

@@ -1,5 +1,5 @@
 /* What every call goes through: symbol lookup, counting, injected failures and preconditions. */
-#include "driver.h"
+#include "simulation.h"
 
 Driver driver;
 pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -136,12 +136,28 @@ static CUresult injected_failure(const char *name) {
     return queue_await_fault();
 }
 
+/* In simulated time. It comes first, while the call has looked nothing up that could go stale. */
+static void take_time(Entry entry) {
+    switch (entry) {
+    case ENTRY_cuLaunchKernel:
+    case ENTRY_cuLaunchKernelEx:
+    case ENTRY_cuLaunchCooperativeKernel:
+    case ENTRY_cuGraphLaunch:
+        clock_charge_launch();
+        break;
+    default:
+        clock_charge_call();
+    }
+}
+
 CUresult enter(Entry entry) {
     pthread_mutex_lock(&driver_lock);
     Thread *thread = &this_thread;
     unsigned needs = entries[entry].needs;
     if (thread->id == 0)
         thread->id = new_id();
+    if (simulation.active && needs != NOTHING && !(needs & LOCK_FREE))
+        take_time(entry);
     thread->call = entries[entry].name;
     calls[entry]++;
     if (failures)

@@ -94,6 +94,15 @@ typedef struct {
     uint32_t nodes[MAX_CAPTURE_STREAMS];
 } CaptureClock;
 
+/* How far the head of a stream has come, in simulated time. */
+typedef struct {
+    enum { UNTIMED, STARTING, RUNNING } stage;
+    const Op *node; /* the head, or one of its graph's */
+    uint64_t ready, arrival, block_ns, blocks_left;
+    unsigned blocks_running;
+    uint64_t sm_ns, simulation; /* the stream's total, and which simulation that is of */
+} Progress;
+
 struct Stream {
     unsigned refs;
     CUstream handle;
@@ -111,6 +120,7 @@ struct Stream {
     bool abandoned; /* its space is gone, so its work is skipped */
     bool after_wait; /* the last thing that it was given is a wait for an event */
     Stream *next_ready, *next_busy, *previous_busy;
+    Progress progress;
 
     Capture *capture;
     unsigned lane; /* its place in the capture's clocks */
@@ -192,6 +202,7 @@ struct Op {
     bool ran_early;    /* together with an earlier kernel in its stream */
     bool awaited;      /* by an OP_WAIT */
     bool touches_host; /* it has been given pinned memory */
+    bool simulated;    /* it was queued in simulated time */
     atomic_bool cancel;
     struct {
         uint64_t id;        /* a copy keeps its original's */
@@ -287,6 +298,7 @@ static inline void leave(const CUresult *entered) {
 
 /* Holds the lock until the function returns. */
 #define LOCKED(status) __attribute__((cleanup(leave), unused)) CUresult entered = (status)
+#define CONTROL LOCKED((pthread_mutex_lock(&driver_lock), CUDA_SUCCESS))
 #define ENTER(symbol)                                                                              \
     LOCKED(enter(ENTRY_##symbol));                                                                 \
     TRY(entered)
@@ -423,6 +435,8 @@ extern Stream *busy_streams; /* those with anything queued */
 
 void queue_push(Stream *stream, Op *op); /* takes the caller's reference */
 void queue_push_wait(Stream *stream, Op *target);
+void queue_hand_to_worker(Stream *stream);
+void queue_run_here(Stream *stream); /* sleeps */
 void queue_open_gate(Op *gate);
 void queue_abandon(Space space);
 void queue_raise_fault(CUresult code, const char *message);

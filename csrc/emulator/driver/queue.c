@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <time.h>
 
-#include "driver.h"
+#include "simulation.h"
 
 enum { LINGER_NS = 50 * 1000 * 1000, SECOND_NS = 1000 * 1000 * 1000 };
 
@@ -15,8 +15,14 @@ static unsigned workers, spare_workers; /* spare: starting, idle or between jobs
 static unsigned device_ops_running;
 static pthread_cond_t work_ready = PTHREAD_COND_INITIALIZER;
 static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static atomic_uint progress_bell; /* the same, for threads on the virtual clock */
 
 static void *worker_main(void *unused);
+
+static void announce_progress(void) {
+    atomic_fetch_add(&progress_bell, 1);
+    pthread_cond_broadcast(&progress);
+}
 
 /* Wakes or starts one worker, which calls this in turn if it leaves streams waiting. */
 static void summon_worker(void) {
@@ -39,7 +45,7 @@ static void summon_worker(void) {
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
-static void schedule(Stream *stream) {
+void queue_hand_to_worker(Stream *stream) {
     stream->scheduled = true;
     stream->next_ready = NULL;
     *(first_ready ? &last_ready->next_ready : &first_ready) = stream;
@@ -72,9 +78,7 @@ static bool finish_head(Stream *stream) {
     stream->queued_work -= op_is_work(op);
     op->done = true;
     if (op->kind == OP_MARK) {
-        struct timespec now;
-        clock_gettime(CLOCK_MONOTONIC, &now);
-        op->reached_ns = (uint64_t)now.tv_sec * SECOND_NS + (uint64_t)now.tv_nsec;
+        op->reached_ns = clock_event_ns();
     } else if (op->kind == OP_WAIT) {
         op_release(op->target); /* now, or finished waits would form ever longer chains */
         op->target = NULL;
@@ -87,7 +91,7 @@ static bool finish_head(Stream *stream) {
     }
     bool awaited = op->awaited;
     op_release(op);
-    pthread_cond_broadcast(&progress);
+    announce_progress();
     return awaited;
 }
 
@@ -103,7 +107,8 @@ static bool advance(Stream *stream) {
         if (op->kind == OP_WAIT && !op->target->done)
             return unblocked;
         if (op_is_work(op)) {
-            schedule(stream);
+            if (!timeline_take(stream))
+                queue_hand_to_worker(stream);
             return unblocked;
         }
     }
@@ -129,6 +134,7 @@ void queue_push(Stream *stream, Op *op) {
         become_busy(stream);
     }
     stream->tail = op;
+    op->simulated = simulation.active;
     stream->queued_work += op_is_work(op);
     advance(stream);
 }
@@ -164,7 +170,7 @@ void queue_abandon(Space space) {
 static void publish_fault_once_stopped(void) {
     if (device_ops_running == 0)
         driver.fault = driver.pending_fault;
-    pthread_cond_broadcast(&progress);
+    announce_progress();
 }
 
 /* From here on no op starts or finishes. */
@@ -197,6 +203,7 @@ static void run_head(Stream *stream) {
 }
 
 static void move_on(Stream *stream) {
+    timeline_forget(stream);
     if (driver.pending_fault) {
         publish_fault_once_stopped();
         return;
@@ -206,6 +213,11 @@ static void move_on(Stream *stream) {
     unblocked |= advance(stream);
     if (unblocked)
         advance_all();
+}
+
+void queue_run_here(Stream *stream) {
+    run_head(stream);
+    move_on(stream);
 }
 
 static Stream *next_ready_stream(void) {
@@ -238,7 +250,10 @@ static void *worker_main(void *unused) {
 
 /* ---- Waiting ---- */
 
-static void sleep_until_progress(void) { pthread_cond_wait(&progress, &driver_lock); }
+static void sleep_until_progress(void) {
+    if (!clock_await(&progress_bell))
+        pthread_cond_wait(&progress, &driver_lock);
+}
 
 CUresult queue_await(Op *op) {
     if (!op)
@@ -290,7 +305,7 @@ CUresult queue_stall_load(Space space) {
     driver.load_stalled = true;
     CUresult result = queue_await_space(space, NULL);
     driver.load_stalled = false;
-    pthread_cond_broadcast(&progress);
+    announce_progress();
     return result;
 }
 

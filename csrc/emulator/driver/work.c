@@ -1,5 +1,5 @@
 /* What the device does for each kind of op, and what queued ops depend on. */
-#include "driver.h"
+#include "simulation.h"
 
 /* A kernel is handed this much of an allocation at a time, so the rest stays unmapped. */
 #define WINDOW_SIZE (UINT64_C(32) << 20)
@@ -134,11 +134,16 @@ static void print_text(void *context, const char *text, size_t length) {
     pthread_mutex_unlock(&driver_lock);
 }
 
+static bool is_skipped(const Job *job, const Op *kernel) {
+    return job->queued->simulated && timeline_skips(kernel);
+}
+
 /* How many of the ops after this one run together with it. */
-static unsigned count_dependents(const Op *op) {
+static unsigned count_dependents(const Job *job, const Op *op) {
     unsigned count = 0;
     for (; op->kind == OP_KERNEL && !op->awaited && op->next; op = op->next, count++)
-        if (op->next->kind != OP_KERNEL || !op->next->kernel.overlaps || op->next->node.disabled)
+        if (op->next->kind != OP_KERNEL || !op->next->kernel.overlaps || op->next->node.disabled ||
+            is_skipped(job, op) || is_skipped(job, op->next))
             break;
     return count;
 }
@@ -172,7 +177,7 @@ static CUresult run_kernels(Job *job, const Op *op) {
         .context = job,
         .cancel = &job->queued->cancel,
     };
-    unsigned dependents = count_dependents(op);
+    unsigned dependents = count_dependents(job, op);
     pthread_mutex_unlock(&driver_lock);
     PtxRunStatus status = overlap_run(op, dependents, &launch, job->message);
     pthread_mutex_lock(&driver_lock);
@@ -204,7 +209,7 @@ static CUresult run(Job *job, const Op *op) {
     case OP_FILL:
         return run_fill(job, op);
     case OP_KERNEL:
-        return run_kernels(job, op);
+        return is_skipped(job, op) ? CUDA_SUCCESS : run_kernels(job, op);
     case OP_HOST_FUNCTION:
         return run_host_function(op);
     case OP_GRAPH:
@@ -212,7 +217,7 @@ static CUresult run(Job *job, const Op *op) {
             if (node->node.disabled)
                 continue;
             TRY(run(job, node));
-            for (unsigned ran_too = count_dependents(node); ran_too > 0; ran_too--)
+            for (unsigned ran_too = count_dependents(job, node); ran_too > 0; ran_too--)
                 node = node->next;
         }
         return CUDA_SUCCESS;
@@ -225,10 +230,11 @@ CUresult work_run(const Stream *stream, Op *op, char message[MESSAGE_SIZE]) {
     if (op->ran_early)
         return CUDA_SUCCESS;
     /* The head stays in place until they have all ended, so it is what a cancellation reaches. */
+    Job job = {stream->space, op, message};
     Op *dependent = op;
-    for (unsigned left = count_dependents(op); left > 0; left--)
+    for (unsigned left = count_dependents(&job, op); left > 0; left--)
         (dependent = dependent->next)->ran_early = true;
-    return run(&(Job){stream->space, op, message}, op);
+    return run(&job, op);
 }
 
 /* ---- What unfinished work depends on ---- */

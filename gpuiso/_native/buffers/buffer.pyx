@@ -11,6 +11,7 @@ from ..host.interpreter cimport gi_forbid_new, gi_small_int, is_exact_tuple, tup
 from ..memory.room cimport allocate_slowly
 from ..streams.stream_state cimport StreamState
 from ..tenant.allocation cimport refuse_allocation, unregister_dropped
+from ..tenant.state cimport may_be_capturing
 from ..tenant.stream cimport state_of_stream
 from ..tenant.submit cimport claimed
 from . cimport exchange
@@ -60,7 +61,7 @@ cdef inline Buffer allocate(TenantState tenant, uint64_t nbytes):
     cdef gi_block* block = NULL
     cdef core.gi_heap_result result
     # The gate is not held: a cached block needs only the books, which outlive the tenant.
-    if unlikely(gi_gate_is_shut(&tenant.context.gate) or gi_load(&tenant.hook_count) != 0
+    if unlikely(gi_gate_is_shut(&tenant.context.gate) or may_be_capturing(tenant)
                 or gi_load(&tenant.context.driver.failure) != 0):
         tenant.context.check_open()
         tenant.captures.refuse("allocate")

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from ..host.core cimport gi_load, gi_word
 from ..memory.addresses cimport AddressMap, range_at
 from ..streams.stream_state cimport StreamState
-from ..tenant.state cimport TenantState
+from ..tenant.state cimport TenantState, may_be_capturing
 from .buffer cimport Buffer
 from .dlpack cimport DL_COMPLEX, DL_CUDA, LEGACY_STREAM, ExchangeTable, Tensor, is_contiguous
 
@@ -86,7 +86,7 @@ cdef inline uint64_t user_at(TenantState tenant, uint64_t address) noexcept:
 
 
 cdef inline bint is_capturing(TenantState tenant) except -1:
-    return gi_load(&tenant.hook_count) != 0 and tenant.captures.current() is not None
+    return may_be_capturing(tenant) and tenant.captures.current() is not None
 
 
 cdef inline uintptr_t address_without_loan(

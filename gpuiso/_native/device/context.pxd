@@ -5,7 +5,7 @@ from ..host.core cimport gi_gate, gi_gate_enter, gi_load, gi_word, unlikely
 from ..host.threads cimport gi_thread
 from .cuda cimport CUDA_SUCCESS, CUcontext, CUevent, CUgreenCtx, CUresult, CUstream, gi_api
 from .driver cimport Device, Driver
-from .partition cimport SmPool
+from .partition cimport SmPool, SpareSms
 
 
 # What it takes to make a context current without the GIL.
@@ -61,6 +61,9 @@ cdef class TenantContext:
     cdef SmPool sm_pool
     cdef list sm_groups
     cdef int least_priority, greatest_priority
+    cdef int priority_ceiling  # the most urgent that the tenant may use
+    cdef object max_priority  # the same, as it was given
+    cdef bint kept_off_spare_sms
     cdef CUevent unrecorded_event  # to synchronize with, which then never blocks
     cdef readonly Device device
     cdef readonly object owner
@@ -75,6 +78,10 @@ cdef class TenantContext:
     cdef int create_context(self, sm_count) except -1
     cdef int read_priority_range(self) except -1
     cdef int driver_priority(self, priority) except? -1
+    cdef int limit_priority(self, max_priority) except -1
+    cdef int allowed_priority(self, priority) except? -1
+    cdef int keep_off(self, SpareSms spare) except -1
+    cdef int confine(self, list groups) except -1
     cdef CUstream create_stream(self, int priority) except NULL
     cpdef int check_open(self) except -1
     cdef int check_usable(self) except -1

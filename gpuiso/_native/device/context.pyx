@@ -60,13 +60,25 @@ cdef class TenantContext:
         with self.guard():
             self.read_priority_range()
             if sm_count is not None:
-                # A green context may be current to one thread only, so it never is. Its streams
-                # carry the SM share, and take the primary context's modules, memory and events.
                 self.sm_pool = sm_pool_of(self.device)
                 self.sm_groups = self.sm_pool.take(sm_count, self.who)
-                self.green = self.sm_pool.create_context(self.sm_groups, self.who)
-                self.sm_count = self.sm_pool.sm_count(self.sm_groups)
-                self.source = "green"
+                self.confine(self.sm_groups)
+        return 0
+
+    cdef int keep_off(self, SpareSms spare) except -1:
+        """A share of its own is off them already."""
+        self.kept_off_spare_sms = True
+        if self.green == NULL:
+            self.sm_pool, self.sm_groups = spare.pool, []
+            with self.guard():
+                self.confine(spare.other_groups())
+        return 0
+
+    cdef int confine(self, list groups) except -1:
+        # A green context may be current to one thread only, so it never is. Its streams carry the
+        # SM share, and take the primary context's modules, memory and events.
+        self.green = self.sm_pool.create_context(groups, self.who)
+        self.sm_count, self.source = self.sm_pool.sm_count(groups), "green"
         return 0
 
     cdef int open_own(self, sm_count) except -1:
@@ -144,6 +156,20 @@ cdef class TenantContext:
                 self.who, f"priority {priority}",
                 f"the device's range is from {least} (lowest) to {greatest} (highest)")
         return priority
+
+    cdef int limit_priority(self, max_priority) except -1:
+        self.max_priority, self.priority_ceiling = max_priority, self.greatest_priority
+        # On a device without priorities, any limit holds.
+        if max_priority is not None and self.least_priority != self.greatest_priority:
+            self.priority_ceiling = self.driver_priority(max_priority)
+        return 0
+
+    cdef int allowed_priority(self, priority) except? -1:
+        cdef int level = self.driver_priority(priority)
+        if level < self.priority_ceiling:
+            raise not_granted(
+                self.who, f"priority {priority}", f"its max_priority is {self.max_priority}")
+        return level
 
     cdef CUstream create_stream(self, int priority) except NULL:
         cdef unsigned int flags = cuda.CU_STREAM_NON_BLOCKING

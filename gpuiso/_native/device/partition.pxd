@@ -10,7 +10,9 @@ cdef class SmPool:
     cdef Device device
     cdef CUdevResource* groups
     cdef unsigned int group_count
-    cdef list vacant  # changed in critical sections, where no Python runs
+    # These two change in critical sections, where no Python runs.
+    cdef list vacant
+    cdef list spared  # for each runtime with spare SMs, how many of the first groups those are
     cdef PyThread_type_lock mutex  # held without the GIL, around one driver call
 
     cdef int split(self, const CUdevResource* whole) except -1
@@ -20,6 +22,16 @@ cdef class SmPool:
     cdef CUgreenCtx create_context(self, list groups, str who) except NULL
     cdef CUresult create_stream(
         self, CUgreenCtx context, unsigned int flags, int priority, CUstream* stream) noexcept
+
+
+@cython.final
+cdef class SpareSms:
+    cdef SmPool pool
+    cdef int group_count
+    cdef bint held
+
+    cdef list other_groups(self)
+    cpdef void release(self) noexcept
 
 
 cdef SmPool sm_pool_of(Device device)

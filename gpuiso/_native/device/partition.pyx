@@ -53,7 +53,7 @@ cdef class SmPool:
             self.split(whole)
         finally:
             PyMem_Free(whole)
-        self.vacant = list(range(self.group_count))
+        self.vacant, self.spared = list(range(self.group_count)), []
         self.mutex = new_mutex()
 
     def __dealloc__(self):
@@ -73,7 +73,8 @@ cdef class SmPool:
         cdef list taken = []
         cdef Py_ssize_t wanted = sm_count
         with cython.critical_section(self):
-            available = self.sm_count(self.vacant)
+            self.vacant.sort()  # The last go first, since spare SMs come from the front.
+            available = self.sm_count(self.vacant[max(self.spared, default=0):])
             while self.sm_count(taken) < wanted <= available:
                 taken.append(self.vacant.pop())
         if not taken:
@@ -122,3 +123,49 @@ cdef class SmPool:
             status = self.device.driver.api.cuGreenCtxStreamCreate(stream, context, flags, priority)
             PyThread_release_lock(self.mutex)
         return status
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class SpareSms:
+    """SMs that no green context gets: the split's remainder, and the first groups.
+
+    So runtimes on one device keep the same ones clear.
+    """
+
+    def __cinit__(self, Device device not None, Py_ssize_t count, /):
+        who, asked = "the runtime", f"{count} spare SMs"
+        if missing := device.green_contexts_missing():
+            raise not_granted(who, asked, missing)
+        device.primary_context()
+        cdef SmPool pool = sm_pool_of(device)
+        cdef int size = pool.groups[0].sm_count
+        cdef Py_ssize_t others = (device.sm_count - count) // size
+        if others < 1:
+            raise not_granted(
+                who, asked,
+                f"the device has {device.sm_count}, and the other tenants need at least {size} of "
+                f"them. Ask for at most {device.sm_count - size}.")
+        self.pool, self.group_count = pool, max(<int>pool.group_count - others, 0)
+        wanted = list(range(self.group_count))
+        with cython.critical_section(pool):
+            pool.vacant.sort()
+            if pool.vacant[:self.group_count] == wanted:
+                pool.spared.append(self.group_count)
+                self.held = True
+        if not self.held:
+            raise not_granted(
+                who, asked, "some of them are in the sm_count of another runtime's tenant")
+
+    def __dealloc__(self):
+        if self.held:
+            self.release()
+
+    cdef list other_groups(self):
+        return list(range(self.group_count, self.pool.group_count))
+
+    cpdef void release(self) noexcept:
+        with cython.critical_section(self.pool):
+            if self.held:
+                self.held = False
+                self.pool.spared.remove(self.group_count)

@@ -19,7 +19,7 @@ cdef extern from "core/sync.h":
     void gi_gate_leave(gi_gate* gate)
     bint gi_gate_shut(gi_gate* gate)
     void gi_gate_reopen(gi_gate* gate)
-    bint gi_gate_is_shut(const gi_gate* gate)
+    bint gi_gate_is_shut(const gi_gate* gate) nogil
     bint gi_gate_is_drained(const gi_gate* gate)
 
 
@@ -28,7 +28,16 @@ cdef extern from "core/backoff.h" nogil:
 
     double gi_now()
     double gi_nap_seconds(double seconds_waited, double longest)
-    void gi_pause(double seconds_waited)
+
+
+cdef extern from "core/clock.h" nogil:
+    ctypedef struct gi_clock:
+        void* (*reserve)() noexcept nogil
+        void (*take)(void* place) noexcept nogil
+        void (*leave)() noexcept nogil
+
+    double gi_clock_now(const gi_clock* clock)
+    void gi_clock_pause(const gi_clock* clock, double seconds_waited)
 
 
 cdef extern from "core/latch.h" nogil:

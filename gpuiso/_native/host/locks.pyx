@@ -10,7 +10,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport PyThread_allocate_lock, PyThread_free_lock, PyThread_release_lock
 from libc.math cimport INFINITY
 
-from .core cimport gi_load, gi_now, gi_store
+from .core cimport gi_clock, gi_clock_pause, gi_load, gi_now, gi_store
 from .interpreter cimport gi_forbid_new, gi_interpreter_is_running
 from .threads cimport refuse_reentry, this_thread
 
@@ -71,6 +71,8 @@ cdef class Lock:
 
     cdef int acquire(self) except -1:
         cdef double deadline = INFINITY
+        cdef const gi_clock* clock = this_thread().clock
+        cdef long long microseconds = MICROSECONDS_BETWEEN_SIGNAL_CHECKS if clock == NULL else 0
         cdef bint acquired
         if self.try_acquire():
             return 0
@@ -78,7 +80,9 @@ cdef class Lock:
             deadline = 0 if self.held_here() else gi_now() + SECONDS_OUT_OF_ORDER
         while gi_now() < deadline:
             with nogil:
-                acquired = acquire_within(self.mutex, MICROSECONDS_BETWEEN_SIGNAL_CHECKS, False)
+                if clock != NULL:  # Its holder may be waiting for that clock to move.
+                    gi_clock_pause(clock, 0)
+                acquired = acquire_within(self.mutex, microseconds, False)
             if acquired:
                 self.note_holder()
                 return 0

@@ -2,8 +2,10 @@
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
+from libc.stdint cimport uintptr_t
 
-from .core cimport GI_OPENED_EARLY, gi_add, gi_latch, gi_latch_open, gi_now, gi_pause, gi_word
+from .core cimport (
+    GI_OPENED_EARLY, gi_add, gi_clock_now, gi_clock_pause, gi_latch, gi_latch_open, gi_word)
 
 from gpuiso.errors import UnsupportedError
 
@@ -27,18 +29,28 @@ def in_background():
     return this_thread().in_background
 
 
+def use_clock(uintptr_t address):
+    """Has this thread's waits go by a gi_clock, which must never be freed. 0 is the system's."""
+    this_thread().clock = <gi_clock*>address
+
+
+cdef double clock_now() noexcept:
+    """The time for this thread's waits and deadlines."""
+    return gi_clock_now(this_thread().clock)
+
+
 cdef double deadline_after(timeout) except? -1:
     if timeout is None:
         return INFINITY
     cdef double seconds = timeout
     if not seconds >= 0:
         raise ValueError(f"timeout must be None or at least 0 seconds, not {timeout!r}")
-    return gi_now() + seconds
+    return clock_now() + seconds
 
 
 cdef int limit_background_wait(double waiting_since) except -1:
     """gpuiso itself never waits there, but a finalizer may run on any thread."""
-    if this_thread().in_background and gi_now() > waiting_since + SECONDS_IN_BACKGROUND:
+    if this_thread().in_background and clock_now() > waiting_since + SECONDS_IN_BACKGROUND:
         raise UnsupportedError(
             "a finalizer cannot wait this long on gpuiso's own thread, which serves every tenant. "
             "Dropping or closing an object needs no wait first.")
@@ -54,9 +66,10 @@ cdef void stop_holding() noexcept:
 
 cdef int pause(double waiting_since) except -1:
     """One turn of a polled wait: it releases the GIL, and runs signal handlers."""
+    cdef const gi_clock* clock = this_thread().clock
     stop_holding()
     with nogil:
-        gi_pause(gi_now() - waiting_since)
+        gi_clock_pause(clock, gi_clock_now(clock) - waiting_since)
     limit_background_wait(waiting_since)
     return PyErr_CheckSignals()
 

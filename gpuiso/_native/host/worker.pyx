@@ -9,7 +9,7 @@ from libc.stdint cimport uint64_t
 from .core cimport GI_LONGEST_NAP, gi_nap_seconds, gi_now
 from .interpreter cimport gi_interpreter_is_running
 from .locks cimport acquire_within, new_mutex
-from .threads cimport deadline_after, pause, this_thread
+from .threads cimport clock_now, deadline_after, pause, this_thread
 
 import atexit
 import os
@@ -161,11 +161,11 @@ cdef class Worker:
 
     def wait(self, timeout=None):
         """Waits for the steps submitted so far without a delay. Returns whether they are done."""
-        cdef double start = gi_now(), deadline = deadline_after(timeout)
+        cdef double start = clock_now(), deadline = deadline_after(timeout)
         cdef Job job
         for job in list(self.jobs.values()):
             while not (job.finished or job.delayed):
-                if (gi_now() >= deadline or not self.running or self.is_this_thread()
+                if (clock_now() >= deadline or not self.running or self.is_this_thread()
                         or not gi_interpreter_is_running()):
                     return job.finished
                 pause(start)
@@ -175,8 +175,8 @@ cdef class Worker:
         """Gives the steps a moment to finish, and then takes no more turns."""
         self.wait(1)
         self.stopped = True
-        cdef double start = gi_now()
-        while self.stepping and gi_now() < start + 1:
+        cdef double start = clock_now()
+        while self.stepping and clock_now() < start + 1:
             pause(start)
 
 

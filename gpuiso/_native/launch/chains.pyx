@@ -81,8 +81,8 @@ cdef int remember(Prepared launch, Py_ssize_t length, Executable chain) except -
 
 
 cdef bint may_replay(TenantState tenant, StreamState stream) except -1:
-    """A throttle admits launches one by one, and no capture takes a replay."""
-    if tenant.throttle.limit or is_capturing(tenant):
+    """Throttles and turns admit launches one by one, and no capture takes a replay."""
+    if tenant.throttle.limit or tenant.turns.weighted or is_capturing(tenant):
         return False
     # A replay would clear the marks by which a faulty grid's other threads stop.
     if tenant.fence is not None and tenant.fence.has_faulty_grids:

@@ -9,7 +9,7 @@ from ..streams.captures cimport Capture
 from ..streams.resources cimport Lease
 from ..streams.stream_state cimport StreamState
 from ..tenant.allocation cimport Allocation
-from ..tenant.state cimport TenantState
+from ..tenant.state cimport TenantState, may_be_capturing
 from ..tenant.stream cimport state_of_stream
 from .executable cimport Executable, Node, Replay, new_executable, submit_replay
 from .prepared cimport Destination, Prepared
@@ -94,7 +94,7 @@ cdef class Graph:
         """
         cdef StreamState state = (
             self.tenant.home if stream is None else state_of_stream(self.tenant, stream))
-        if gi_load(&self.tenant.hook_count):
+        if may_be_capturing(self.tenant):
             self.tenant.captures.refuse("replay a graph")
         if self.executable is None:
             self.tenant.context.check_open()

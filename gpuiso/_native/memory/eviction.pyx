@@ -12,7 +12,7 @@ cimport cython
 
 from ..host.core cimport GI_NO_LIMIT, GI_SLAB_BYTES, gi_gate_is_shut, gi_load, gi_now, gi_usage
 from ..host.locks cimport may_wait_for_calls
-from ..host.threads cimport pause, this_thread
+from ..host.threads cimport clock_now, pause, this_thread
 from ..host.worker cimport defer
 from ..streams.resources cimport Resources
 from .heap cimport DEVICE_MEMORY, RUNTIME_LIMIT, TENANT_LIMIT
@@ -46,7 +46,7 @@ cdef class Eviction:
     """Serves one request, over all its attempts. Call finish() at the end."""
 
     def __cinit__(self, DeviceMemory device_memory not None, Heap heap):
-        self.device_memory, self.heap, self.start = device_memory, heap, gi_now()
+        self.device_memory, self.heap, self.start = device_memory, heap, clock_now()
         self.drawn_on, self.out_of_reach = set(), set()
         self.patient = may_wait_for_calls() and not this_thread().in_background
 
@@ -163,10 +163,10 @@ cdef class Eviction:
         if offered < self.shortfall.nbytes:
             # What went back while the heaps were being asked is in no offer.
             return offered + self.released_since() >= self.shortfall.nbytes
-        if gi_now() < self.widen_at or not self.widen_at:
+        if clock_now() < self.widen_at or not self.widen_at:
             wanted -= min(wanted, leaving)
         if wanted or not self.widen_at:
-            self.widen_at = gi_now() + SECONDS_FOR_A_DONOR
+            self.widen_at = clock_now() + SECONDS_FOR_A_DONOR
         for only_if_idle in (True, False):
             for donor in givers:
                 if not wanted:

@@ -9,8 +9,8 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uintptr_t
 
 from ..host cimport core
-from ..host.core cimport GI_NO_LIMIT, gi_add, gi_gate_is_shut, gi_load, gi_now, unlikely
-from ..host.threads cimport pause, this_thread
+from ..host.core cimport GI_NO_LIMIT, gi_add, gi_gate_is_shut, gi_load, unlikely
+from ..host.threads cimport clock_now, pause, this_thread
 from ..host.worker cimport defer
 from ..streams.stream_set cimport StreamSet
 
@@ -268,7 +268,7 @@ cdef class Heap:
 
     cdef int await_leaving(self) except -1:
         cdef Segment segment
-        cdef double start = gi_now()
+        cdef double start = clock_now()
         for segment in list(self.segments.leaving):
             while segment.zeroing and segment in self.segments.leaving:
                 if segment.zeroed is not None:

@@ -5,9 +5,9 @@ Call these outside any context guard: they take one only for as long as they ask
 
 from ..device.cuda cimport CUDA_ERROR_OUT_OF_MEMORY
 from ..host cimport core
-from ..host.core cimport GI_NO_LIMIT, GI_SLAB_BYTES, gi_charge_for, gi_load, gi_now, gi_usage
+from ..host.core cimport GI_NO_LIMIT, GI_SLAB_BYTES, gi_charge_for, gi_load, gi_usage
 from ..host.locks cimport may_wait_for_calls
-from ..host.threads cimport pause
+from ..host.threads cimport clock_now, pause
 from .eviction cimport Eviction, end_finished_shares
 from .heap cimport DEVICE_MEMORY, RUNTIME_LIMIT, Shortfall, memory_of
 
@@ -41,7 +41,7 @@ cdef gi_block* allocate_slowly(Heap heap, uint64_t nbytes, gi_heap_result result
 
 cdef int await_refunds(Heap heap) except -1:
     """Waits for the calls that hold freed buffers, and ends the shares that are finished with."""
-    cdef double start = gi_now()
+    cdef double start = clock_now()
     while heap.lingering and may_wait_for_calls():  # An interrupted call would never end.
         pause(start)
     while end_finished_shares(heap.device_memory):  # One may have been all that kept another.
@@ -102,10 +102,10 @@ cdef int set_memory_limit(Heap heap, limit) except -1:
 
 cdef int shed_excess(Heap heap) except -1:
     """Gives back the cache that a lowered limit no longer allows."""
-    cdef double start = gi_now()
+    cdef double start = clock_now()
     try:
         if heap.over_limit:
-            while not heap.settle() and gi_now() < start + SECONDS_TO_SHRINK:
+            while not heap.settle() and clock_now() < start + SECONDS_TO_SHRINK:
                 pause(start)
     except DriverError:
         pass  # The limit has changed all the same. The worker tries again, and logs a failure.

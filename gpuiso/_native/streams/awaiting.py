@@ -13,7 +13,8 @@ import heapq
 import itertools
 import os
 from collections import deque
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+from weakref import WeakValueDictionary
 
 from gpuiso._native.host.worker import Worker
 
@@ -29,12 +30,21 @@ class _Waiter(NamedTuple):
     future: asyncio.Future[None]
 
 
+class _Readiness(Protocol):
+    def book(self) -> bool: ...
+    def has_news(self) -> bool: ...
+    def withdraw(self) -> None: ...
+
+
 _Outcomes = list[tuple["asyncio.Future[None]", "Exception | None"]]
 
 _poller = Worker(background=True)
 _tie_breaks = itertools.count()
 _arrivals: deque[_Waiter] = deque()
 _by_stream: dict[int, list[_Waiter]] = {}  # the poller's own; each a heap, the earliest first
+_unready: deque[tuple[_Readiness, asyncio.Future[None]]] = deque()
+# A tenant's coroutines wait in line, or each vacancy would wake them all.
+_lines: WeakValueDictionary[tuple[int, object], asyncio.Lock] = WeakValueDictionary()
 
 
 def _wake_finished() -> bool:
@@ -55,10 +65,29 @@ def _wake_finished() -> bool:
             by_loop.setdefault(future.get_loop(), []).append((future, failure))
         if not waiters:
             del _by_stream[stream_id]
+    _deliver(by_loop)
+    return not _by_stream
+
+
+def _wake_ready() -> bool:
+    """Returns whether no waiter is left."""
+    by_loop: dict[asyncio.AbstractEventLoop, _Outcomes] = {}
+    for _ in range(len(_unready)):
+        readiness, future = waiter = _unready.popleft()
+        if future.get_loop().is_closed():
+            readiness.withdraw()
+        elif future.done() or readiness.has_news():
+            by_loop.setdefault(future.get_loop(), []).append((future, None))
+        else:
+            _unready.append(waiter)
+    _deliver(by_loop)
+    return not _unready
+
+
+def _deliver(by_loop: dict[asyncio.AbstractEventLoop, _Outcomes]) -> None:
     for loop, outcomes in by_loop.items():
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(_settle, outcomes)
-    return not _by_stream
 
 
 def _settle(outcomes: _Outcomes) -> None:
@@ -75,6 +104,7 @@ def _forget_the_parents_waiters() -> None:
     _poller.reset()
     _arrivals.clear()
     _by_stream.clear()
+    _unready.clear()
 
 
 os.register_at_fork(after_in_child=_forget_the_parents_waiters)
@@ -89,3 +119,19 @@ async def reached(marker: Marker | None, fence: Fence | None, cancels_before: in
         await future
     if fence is not None:
         fence.report(cancels_before)
+
+
+async def ready(tenant_id: int, readiness: _Readiness) -> None:
+    """Ends with no suspension between the booking and its caller, who then has it to itself."""
+    loop = asyncio.get_running_loop()
+    try:
+        if (tenant_id, loop) not in _lines and readiness.book():
+            return
+        async with _lines.setdefault((tenant_id, loop), asyncio.Lock()):
+            while not readiness.book():
+                future = loop.create_future()
+                _unready.append((readiness, future))
+                _poller.submit(_wake_ready)
+                await future
+    finally:
+        readiness.withdraw()

@@ -3,11 +3,13 @@ from libc.stdint cimport uint64_t
 
 from ..device.context cimport TenantContext
 from ..device.cuda cimport CUevent, CUstream
+from .turns cimport Turns
 
 
 @cython.final
 cdef class EventPool:
     cdef TenantContext context
+    cdef Turns turns  # whose events its streams also get
     cdef list created, idle, idle_timed
     cdef bint work_finished  # once closing has waited, so that no event need be asked
 

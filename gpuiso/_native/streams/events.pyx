@@ -11,7 +11,7 @@ from libc.stdint cimport uintptr_t
 
 from ..device cimport cuda
 from ..device.cuda cimport CUDA_ERROR_NOT_READY, CUresult
-from ..host.core cimport gi_load, gi_now, gi_pause
+from ..host.core cimport gi_clock, gi_clock_now, gi_clock_pause, gi_load
 from ..host.interpreter cimport gi_forbid_new
 from ..host.threads cimport limit_background_wait, stop_holding, this_thread
 
@@ -26,7 +26,7 @@ cdef class EventPool:
     """A tenant's driver events. They are reused, since destroying one can block."""
 
     def __cinit__(self, TenantContext context not None):
-        self.context = context
+        self.context, self.turns = context, Turns(context)
         self.created, self.idle, self.idle_timed = [], [], []
 
     cdef CUevent create(self, bint timed) except NULL:
@@ -105,7 +105,8 @@ cdef class Marker:
 
     cdef bint reached_by(self, double deadline) except -1:
         cdef TenantContext context = self.pool.context
-        cdef double start = gi_now(), now = start, pause_at
+        cdef const gi_clock* clock = this_thread().clock
+        cdef double start = gi_clock_now(clock), now = start, pause_at
         cdef CUresult status
         self.refuse_if_captured()
         if this_thread().latch != NULL and not self.reached():
@@ -115,11 +116,11 @@ cdef class Marker:
             with nogil:
                 while True:
                     status = context.api.cuEventQuery(self.event)
-                    now = gi_now()
+                    now = gi_clock_now(clock)
                     if (status != CUDA_ERROR_NOT_READY or now >= pause_at
                             or gi_load(&context.driver.failure)):
                         break
-                    gi_pause(now - start)
+                    gi_clock_pause(clock, now - start)
             if status != CUDA_ERROR_NOT_READY:
                 context.check(status, "cuEventQuery")
                 self.known_reached = True

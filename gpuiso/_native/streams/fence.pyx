@@ -10,8 +10,8 @@ from libc.math cimport INFINITY
 
 from ..device cimport cuda
 from ..device.cuda cimport CUresult
-from ..host.core cimport gi_add, gi_gate_is_drained, gi_gate_reopen, gi_gate_shut, gi_now
-from ..host.threads cimport pause, refuse_reentry, this_thread
+from ..host.core cimport gi_add, gi_gate_is_drained, gi_gate_reopen, gi_gate_shut
+from ..host.threads cimport clock_now, pause, refuse_reentry, this_thread
 from ..host.worker cimport defer
 from .resources cimport DEVICE_MEMORY, PINNED_PAGES
 from .stream_state cimport new_stream_state
@@ -168,19 +168,20 @@ cdef class Fence:
                 atomic_thread_fence(memory_order_release)
                 for i in range(GRID_ENTRIES):
                     self.mailbox.grids[i].cancelling = 1
+                self.resources.streams.events.turns.forfeit(False)
             return gi_load(&self.cancels)
 
     cdef int cancel_at(self, double deadline) except -1:
         """For a tenant that is closing, whose caller may be stuck in the driver by then."""
         try:
-            alarm.submit(partial(begin_cancel_of, ref(self)), max(deadline - gi_now(), 0))
+            alarm.submit(partial(begin_cancel_of, ref(self)), max(deadline - clock_now(), 0))
         except RuntimeError:  # No thread can be started now.
             pass
         return 0
 
     cdef int cancel(self, double deadline) except -1:
         cdef uint64_t during
-        cdef double start = gi_now()
+        cdef double start = clock_now()
         gi_add(&self.cancellers, 1)
         during = self.begin_cancel()
         try:
@@ -188,7 +189,7 @@ cdef class Fence:
                 while not self.advance() and gi_load(&self.cancels) == during:
                     if self.lock.held_here():
                         raise refuse_reentry("a cancel")
-                    if gi_now() >= deadline and self.step == AWAIT_THE_WORK and self.markers:
+                    if clock_now() >= deadline and self.step == AWAIT_THE_WORK and self.markers:
                         raise TimeoutError(
                             f"{self.context.who} still has work at the deadline. It is cancelled, "
                             "but may be queued behind other work or stuck at a barrier, and the "
@@ -268,7 +269,7 @@ cdef class Fence:
 
     cdef int await_cancel(self) except -1:
         """Helps a cancel to its end, unless its caller has given up on work that goes on."""
-        cdef double start = gi_now()
+        cdef double start = clock_now()
         if not gi_load(&self.cancels) & 1 or this_thread().in_background:
             return 0
         with self.context.guard():

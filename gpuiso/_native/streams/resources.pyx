@@ -7,8 +7,8 @@ a later call of the tenant's or, failing that, by the worker.
 cimport cython
 
 from ..device.cuda cimport CUdeviceptr, CUgraph, CUgraphExec, CUmodule, CUresult, gi_api
-from ..host.core cimport gi_gate_is_shut, gi_load, gi_now
-from ..host.threads cimport pause, refuse_reentry, this_thread
+from ..host.core cimport gi_gate_is_shut, gi_load
+from ..host.threads cimport clock_now, pause, refuse_reentry, this_thread
 from ..host.worker cimport defer
 from .backlog cimport drain
 
@@ -86,7 +86,7 @@ cdef class Resources:
         """Returns a lease that has yet to be filled. Dropping it refunds the charge."""
         cdef Lease lease = new_lease()
         cdef bint possible = nbytes <= allowance.limit
-        cdef double start = gi_now()
+        cdef double start = clock_now()
         if not (possible and allowance.take(nbytes)):
             if possible:  # Queued work may be all that keeps what was dropped.
                 self.retained.wait()

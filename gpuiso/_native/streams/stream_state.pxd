@@ -6,6 +6,7 @@ from ..device.cuda cimport CUstream
 from ..host.core cimport gi_gate
 from ..host.locks cimport Lock
 from .events cimport EventPool, Marker
+from .turns cimport gi_stream
 
 
 @cython.final
@@ -13,6 +14,7 @@ cdef class StreamState:
     cdef CUstream handle
     cdef gi_gate gate
     cdef uint64_t id  # never used again, unlike the handle
+    cdef gi_stream in_turns
     cdef TenantContext context
     cdef EventPool events
     cdef int priority

@@ -6,8 +6,8 @@ from libc.stdint cimport uintptr_t
 
 from ..device cimport cuda
 from ..device.cuda cimport CUDA_ERROR_NOT_READY, CUresult
-from ..host.core cimport gi_add, gi_gate_enter, gi_gate_leave, gi_now, gi_word
-from ..host.threads cimport this_thread
+from ..host.core cimport gi_add, gi_gate_enter, gi_gate_leave, gi_word
+from ..host.threads cimport clock_now, this_thread
 
 from gpuiso.errors import ClosedError, UnsupportedError
 
@@ -20,6 +20,7 @@ cdef StreamState new_stream_state(EventPool events, CUstream handle, int priorit
     stream.context, stream.events = events.context, events
     stream.handle, stream.priority, stream.owned = handle, priority, owned
     stream.id = gi_add(&stream_ids, 1)
+    stream.in_turns.handle, stream.in_turns.id, stream.in_turns.ours = handle, stream.id, owned
     stream.lock = Lock("stream")
     return stream
 
@@ -100,6 +101,7 @@ cdef class StreamState:
             return self.idle_locked()
 
     cdef Marker record_locked(self, bint timed):
+        self.events.turns.mark(&self.in_turns, False)
         cdef Marker marker = self.events.record(self.handle, timed)
         self.markers_recorded += 1
         marker.stream_id, marker.sequence = self.id, self.markers_recorded
@@ -156,7 +158,7 @@ cdef class StreamState:
         # cuStreamSynchronize would block if another thread has queued more since. An event behind
         # the work is the nearest thing; one never recorded might give the driver nothing to do.
         cdef Marker marker
-        cdef double start = gi_now()
+        cdef double start = clock_now()
         with self.lock:
             marker = self.last if self.sealed else self.record_locked(False)
         if marker is not None and marker.reached_by(start + SECONDS_FOR_AN_IDLE_MARKER):
@@ -176,6 +178,7 @@ cdef class StreamState:
     cdef int destroy(self) except -1:
         cdef CUresult status
         if self.owned:
+            self.events.turns.mark(&self.in_turns, True)
             with nogil:
                 status = self.context.api.cuStreamDestroy(self.handle)
             self.context.check_cleanup(status, "cuStreamDestroy")

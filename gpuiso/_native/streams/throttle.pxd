@@ -14,6 +14,8 @@ cdef class Throttle:
     cdef Py_ssize_t in_flight
 
     cdef bint is_full(self) noexcept
+    cdef int count_finished(self) except -1
+    cdef bint has_room(self) except -1
     cdef bint take_vacancy(self) except -1
     cdef bint admit(self, StreamState stream) except -1
     cdef int follow(self, StreamState stream) except -1

@@ -2,8 +2,7 @@
 
 cimport cython
 
-from ..host.core cimport gi_now
-from ..host.threads cimport pause, refuse_reentry, this_thread
+from ..host.threads cimport clock_now, pause, refuse_reentry, this_thread
 
 
 @cython.final
@@ -15,15 +14,24 @@ cdef class Throttle:
     cdef bint is_full(self) noexcept:
         return 0 < self.limit <= self.in_flight
 
-    cdef bint take_vacancy(self) except -1:
+    cdef int count_finished(self) except -1:
         cdef list finished = []
         try:
-            # Also now and then, or under a huge limit the finished would pile up.
-            if self.is_full() or self.in_flight % 1024 == 1023:
-                self.unfinished.collect(finished)
+            self.unfinished.collect(finished)
         finally:
             with cython.critical_section(self):
                 self.in_flight -= len(finished)
+        return 0
+
+    cdef bint has_room(self) except -1:
+        if self.is_full():
+            self.count_finished()
+        return not self.is_full()
+
+    cdef bint take_vacancy(self) except -1:
+        # Also now and then, or under a huge limit the finished would pile up.
+        if self.is_full() or self.in_flight % 1024 == 1023:
+            self.count_finished()
         with cython.critical_section(self):
             if self.is_full():
                 return False
@@ -32,7 +40,7 @@ cdef class Throttle:
 
     cdef bint admit(self, StreamState stream) except -1:
         """Waits for room for one launch. If it returns true, follow() must come after it."""
-        cdef double start = gi_now()
+        cdef double start = clock_now()
         if stream.captured_elsewhere():
             return False  # A captured launch does not run.
         self.context.check_open()

@@ -11,8 +11,9 @@ cdef class Roster:
     cdef dict tenants  # TenantContext -> Tenant, until that has finished closing
     cdef dict by_id, by_name  # -> TenantContext
     cdef uint64_t past_launches, past_rejections, past_faults
+    cdef object past_gpu_seconds  # None until a weighted tenant has closed
     cdef object __weakref__
 
     cdef bint is_taken(self, str name) except -1
     cdef object tenant_if_open(self, TenantContext context)
-    cdef int remove(self, TenantContext context, uint64_t faults) except -1
+    cdef int remove(self, TenantContext context, uint64_t faults, gpu_seconds) except -1

@@ -37,7 +37,7 @@ cdef class Roster:
                     return
             self.check_name(context.name)
 
-    cdef int remove(self, TenantContext context, uint64_t faults) except -1:
+    cdef int remove(self, TenantContext context, uint64_t faults, gpu_seconds) except -1:
         with cython.critical_section(self):
             tenant = self.tenants.pop(context, None)  # Held, since dropping it may run Python.
             if tenant is not None:
@@ -47,6 +47,8 @@ cdef class Roster:
                 self.past_launches += gi_load(&context.launch_count)
                 self.past_rejections += gi_load(&context.rejection_count)
                 self.past_faults += faults
+                if gpu_seconds is not None:
+                    self.past_gpu_seconds = (self.past_gpu_seconds or 0) + gpu_seconds
         return 0
 
     cdef object tenant_if_open(self, TenantContext context):
@@ -64,11 +66,11 @@ cdef class Roster:
         return self.tenant_if_open(self.by_name.get(name))
 
     def snapshot(self):
-        """Returns the tenants, closing ones too, and past ones' launches, rejections and faults."""
+        """Returns the tenants, closing ones too, and the totals of the past ones' counters."""
         with cython.critical_section(self):
             return (
                 list(self.tenants.values()), self.past_launches, self.past_rejections,
-                self.past_faults)
+                self.past_faults, self.past_gpu_seconds)
 
     def close(self):
         """Admits no more tenants. True for the one caller that closed it."""

@@ -7,10 +7,12 @@ from libc.math cimport INFINITY
 
 from ..device.context cimport CLOSING
 from ..device.driver cimport Device
-from ..host.core cimport gi_add, gi_gate_is_drained, gi_gate_shut, gi_load, gi_now, gi_usage
+from ..device.partition cimport SpareSms
+from ..host.core cimport gi_add, gi_gate_is_drained, gi_gate_shut, gi_load, gi_usage
+from ..host.errand cimport send_on_errand
 from ..host.interpreter cimport reference_count
 from ..host.locks cimport may_wait_for_calls
-from ..host.threads cimport deadline_after, pause, this_thread
+from ..host.threads cimport clock_now, deadline_after, pause, this_thread
 from ..host.worker cimport defer
 from ..memory.heap cimport Budget
 from ..memory.room cimport set_memory_limit, shed_excess, with_room
@@ -19,14 +21,16 @@ from ..streams.fence cimport RAISE_THE_WORD, begin_wait, end_wait
 from .roster cimport Roster
 
 from collections import deque
+from functools import partial
 from weakref import ref
 
 from gpuiso._base import log
-from gpuiso._base.options import check_priority
-from gpuiso._base.types import IsolationKind, TenantStats
+from gpuiso._base.options import check_priority, not_granted
+from gpuiso._base.types import IsolationKind, Priority, TenantStats
 from gpuiso.errors import ClosedError, DeviceFaultError, GpuIsoError, UnsupportedError
 
-cdef double SECONDS_FOR_CANCELLED_WORK = 10  # Threads that are stuck at a barrier never end.
+# What closing gets for work that it has cancelled, or, under a shorter timeout, for giving back.
+cdef double SECONDS_TO_WIND_UP = 0.25
 
 
 @cython.final
@@ -48,9 +52,9 @@ cdef class TenantState:
         self.resources = Resources(self.streams)
         self.captures, self.chains = Captures(self.resources), deque()
         self.kernels = KernelTable(self.context, options.max_kernels)
-        self.throttle = Throttle(self.context)
+        self.throttle, self.turns = Throttle(self.context), self.streams.events.turns
 
-    def open(self, Budget budget not None):
+    def open(self, Budget budget not None, SpareSms spare):
         """Makes the context, the stream and the heap. If it raises, call close()."""
         options = self.options
         self.stage = AWAITING_WORK
@@ -58,9 +62,16 @@ cdef class TenantState:
             with_room(self.context.device, None, 0, lambda: self.context.open_own(options.sm_count))
         else:
             self.context.open_primary(options.sm_count)
-        priority = None if options.isolation is IsolationKind.SHARED else self.driver_priority(None)
+        self.context.limit_priority(options.max_priority)
+        priority = self.driver_priority(None)
+        if spare is not None and priority != self.context.greatest_priority:
+            if options.isolation is not IsolationKind.STREAM_ISOLATED:
+                raise not_granted(
+                    self.context.who, f"{options.isolation} isolation",
+                    "only a STREAM_ISOLATED tenant can be kept off the runtime's spare SMs")
+            self.context.keep_off(spare)
         with self.context.guard():
-            self.streams.open(priority)
+            self.streams.open(None if options.isolation is IsolationKind.SHARED else priority)
             self.home = self.streams.home
             self.heap = Heap(self.streams, budget, options.reserve)
             self.orphans = Orphans(self.heap)
@@ -88,7 +99,7 @@ cdef class TenantState:
 
     cdef int apply_limits(self, dict limits) except -1:
         cdef Py_ssize_t in_flight
-        if "memory_limit" in limits:  # First, since only this can fail.
+        if "memory_limit" in limits:  # First, since only this can be refused.
             set_memory_limit(self.heap, limits["memory_limit"])
         if "module_limit" in limits:
             self.resources.modules.set_limit(limits["module_limit"])
@@ -98,9 +109,19 @@ cdef class TenantState:
             in_flight = limits["max_in_flight"] or 0
             gi_add(&self.hook_count, <int>(in_flight != 0) - <int>(self.throttle.limit != 0))
             self.throttle.limit = in_flight
+        if "weight" in limits:
+            self.set_weight(limits["weight"])
         vars(self.options).update(limits)
         if "memory_limit" in limits:
             shed_excess(self.heap)
+        return 0
+
+    cdef int set_weight(self, weight) except -1:
+        cdef bint before = self.turns.weighted
+        if before or weight is not None:
+            with self.context.guard():
+                self.turns.set_weight(weight)
+                gi_add(&self.hook_count, WEIGHTED * (<int>self.turns.weighted - <int>before))
         return 0
 
     cdef ContextGuard guard(self, str action):
@@ -119,8 +140,14 @@ cdef class TenantState:
 
     def driver_priority(self, priority):
         """Checks a `priority=` argument, and returns the driver's integer."""
-        return self.context.driver_priority(
+        if priority is None and self.options.priority is None:
+            return self.normal_priority()
+        return self.context.allowed_priority(
             self.options.priority if priority is None else check_priority(priority))
+
+    def normal_priority(self):
+        """For a caller that has named none: NORMAL, or max_priority if that is lower."""
+        return max(self.context.driver_priority(Priority.NORMAL), self.context.priority_ceiling)
 
     def synchronize(self, timeout):
         cdef double deadline = deadline_after(timeout)
@@ -132,7 +159,7 @@ cdef class TenantState:
         end_wait(self.fence, begun)
 
     def cancel(self, timeout):
-        cdef double deadline = deadline_after(timeout), start = gi_now()
+        cdef double deadline = deadline_after(timeout), start = clock_now()
         if self.stage == CLOSED or not self.context.closed:
             self.context.check_open()
         if self.fence is None:
@@ -147,7 +174,7 @@ cdef class TenantState:
                 # That may be this thread, interrupted.
                 if self.advance_closing() == FINISHED or self.stage != AWAITING_WORK:
                     break
-                if gi_now() >= deadline:
+                if clock_now() >= deadline:
                     raise TimeoutError(
                         f"{self.context.who} is closing, and still has work at the deadline"
                     ) from None
@@ -169,7 +196,19 @@ cdef class TenantState:
             self.resources.sweep()
             self.resources.release_dropped()
 
+    def gpu_seconds(self):
+        """All that it has been billed, or None if it has never had a weight."""
+        if not self.turns.ever_weighted:
+            return None
+        try:
+            with self.context.guard():
+                self.turns.settle()
+        except GpuIsoError:  # It is closed, or the driver is unusable.
+            pass
+        return self.turns.seconds()
+
     def stats(self):
+        seconds = self.gpu_seconds() if self.turns.weighted else None
         cdef gi_usage usage = self.heap.usage()
         cdef bint in_use = not self.heap.closed
         return TenantStats(
@@ -178,39 +217,66 @@ cdef class TenantState:
             gi_load(&self.context.rejection_count),
             module_bytes=self.resources.modules.in_use * in_use,
             pinned_bytes=self.resources.pinned.in_use * in_use,
-            kernel_faults=self.fault_count())
+            kernel_faults=self.fault_count(), gpu_seconds=seconds)
 
     def close(self, timeout=None):
         """Admits no more calls, and finishes closing if this thread may wait for that."""
-        cdef double start = gi_now(), deadline = deadline_after(timeout)
-        cdef Progress progress
+        cdef double deadline = deadline_after(timeout)
+        cdef Errand closing = None
         if self.context.driver.forked:
             return
         self.shut()
-        if self.fence is not None and deadline < INFINITY and self.stage == AWAITING_WORK:
-            self.fence.cancel_at(deadline)
         if this_thread().in_background:
             self.close_later(deadline)
             return
         try:
-            while (progress := self.advance_closing()) != FINISHED:
-                if progress == BEHIND_CALLS and not may_wait_for_calls():
-                    self.context.after_call = self.close
-                    self.context.after_call_thread = this_thread().id
-                    self.close_later(deadline)
-                    return
-                if self.stage == AWAITING_WORK and gi_now() >= deadline:
-                    self.meet_deadline(gi_now() - deadline)
-                pause(start)
+            if deadline < INFINITY and self.stage != CLOSED and may_wait_for_calls():
+                closing = send_on_errand(partial(self._close_on_errand, deadline))
+            if closing is not None:
+                self.await_closing(closing, deadline)
+                return
+            if self.fence is not None and deadline < INFINITY and self.stage == AWAITING_WORK:
+                self.fence.cancel_at(deadline)
+            self.close_here(deadline)
         except GpuIsoError:
             raise
-        except BaseException:  # An interrupt, after which nobody may call again.
+        except BaseException:  # An interrupt or the deadline, after which nobody may call again.
             self.close_later(deadline)
             raise
 
+    def _close_on_errand(self, double deadline):
+        self.close_here(deadline)
+
+    cdef int close_here(self, double deadline) except -1:
+        cdef double start = clock_now()
+        cdef Progress progress
+        while (progress := self.advance_closing()) != FINISHED:
+            if progress == BEHIND_CALLS and not may_wait_for_calls():
+                self.context.after_call = self.close
+                self.context.after_call_thread = this_thread().id
+                return self.close_later(deadline)
+            if clock_now() >= deadline:
+                self.meet_deadline(clock_now() - deadline)
+            pause(start)
+        return 0
+
+    cdef int await_closing(self, Errand closing, double deadline) except -1:
+        """It makes no driver call, so no stall can keep it beyond the deadline."""
+        cdef double start = clock_now()
+        cdef double limit = max(deadline, start + SECONDS_TO_WIND_UP)
+        while not closing.finished():
+            if self.fence is not None and self.stage == AWAITING_WORK and clock_now() >= deadline:
+                self.fence.begin_cancel()
+                limit = deadline + SECONDS_TO_WIND_UP
+            if clock_now() >= limit:
+                self.give_up_closing()
+            pause(start)
+        return 0
+
     cdef int close_later(self, double deadline) except -1:
-        if self.fence is not None and deadline < INFINITY:
-            defer(self._cancel_in_background, max(deadline - gi_now(), 0))
+        if self.fence is not None and deadline < INFINITY and self.stage == AWAITING_WORK:
+            self.fence.cancel_at(deadline)
+            defer(self._cancel_in_background, max(deadline - clock_now(), 0))
         return defer(self._close_in_background, 0)
 
     def _cancel_in_background(self):
@@ -222,9 +288,10 @@ cdef class TenantState:
 
     cdef int meet_deadline(self, double overdue) except -1:
         """For a tenant that is closing: cancels its work, or gives up waiting for it."""
-        if self.fence is None or overdue > SECONDS_FOR_CANCELLED_WORK:
-            raise TimeoutError(
-                f"{self.context.who} has unfinished work at the deadline; it closes when that ends")
+        if overdue > SECONDS_TO_WIND_UP or self.fence is None and self.stage == AWAITING_WORK:
+            self.give_up_closing()
+        if self.stage != AWAITING_WORK:
+            return 0
         self.fence.begin_cancel()
         if self.fence.step == RAISE_THE_WORD and self.closing_lock.try_acquire():
             try:
@@ -234,6 +301,10 @@ cdef class TenantState:
             finally:
                 self.closing_lock.release()
         return 0
+
+    cdef int give_up_closing(self) except -1:
+        left = "has unfinished work" if self.stage == AWAITING_WORK else "is giving its memory back"
+        raise TimeoutError(f"{self.context.who} {left} at the deadline; it closes when that ends")
 
     def __del__(self):
         if self.stage != CLOSED and self.context is not None and not self.context.driver.forked:
@@ -251,7 +322,9 @@ cdef class TenantState:
         """True for the one caller that shut the gate."""
         if self.heap is not None and self.stage != CLOSED:
             self.heap.note_closing(self._close_in_background)
-        return gi_gate_shut(&self.context.gate)
+        cdef bint first = gi_gate_shut(&self.context.gate)
+        self.turns.forfeit(True)
+        return first
 
     cdef Progress advance_closing(self) except FAILED:
         """Closes as far as it can without waiting. Any thread may take the next step."""
@@ -282,7 +355,9 @@ cdef class TenantState:
             context.close()
             roster = self.roster()
             if roster is not None:
-                roster.remove(context, self.fault_count())
+                roster.remove(
+                    context, self.fault_count(),
+                    self.turns.seconds() if self.turns.ever_weighted else None)
             self.stage = CLOSED
         finally:
             self.closing_lock.release()
@@ -302,6 +377,8 @@ cdef class TenantState:
                 return False
             self.stage = RELEASING_MEMORY
         if self.stage == RELEASING_MEMORY:
+            if not self.turns.close():
+                return False
             self.kernels.close()
             self.kept.clear()
             self.borrowed.clear()

@@ -123,6 +123,10 @@ def borrow_stream(TenantState tenant not None, uintptr_t handle, provider):
     if ours is not None:
         state_of_stream(tenant, ours)
         return ours
+    if context.kept_off_spare_sms:
+        raise UnsupportedError(
+            f"{context.who} cannot adopt stream {handle:#x}: its kernels there would run on the "
+            "runtime's spare SMs. Give the other library one of the tenant's streams.")
     with context.guard():
         tenant.resources.sweep()
         with nogil:
@@ -135,6 +139,10 @@ def borrow_stream(TenantState tenant not None, uintptr_t handle, provider):
         with nogil:
             status = context.api.cuStreamGetPriority(<CUstream>handle, &priority)
         context.check(status, "cuStreamGetPriority")
+        if priority < context.priority_ceiling:
+            raise UnsupportedError(
+                f"{context.who} cannot adopt stream {handle:#x}: that has priority {priority}, "
+                f"which is above its max_priority, {context.max_priority}")
         state = tenant.streams.add(<CUstream>handle, priority, False)
         state.provider = provider
         return wrap(tenant, state)

@@ -4,6 +4,7 @@
 
 cimport cython
 from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t
 
 from ..device.context cimport (
     BEING_CANCELLED, ContextGuard, ContextRef, TenantContext, enter_context, enter_gate,
@@ -13,7 +14,7 @@ from ..host.core cimport (
     gi_add, gi_gate, gi_gate_enter, gi_gate_leave, gi_load, gi_slot_hold, gi_slot_release, unlikely)
 from ..streams.stream_state cimport StreamState
 from .allocation cimport Allocation, refuse_allocation, retire
-from .state cimport TenantState
+from .state cimport WEIGHTED, TenantState
 
 # Makes one driver call, with the context current and perhaps without the GIL.
 ctypedef CUresult (*Enqueue)(gi_api* api, CUstream stream, void* details) noexcept nogil
@@ -51,6 +52,8 @@ cdef class Claim:
 
 cdef Claim claimed(TenantState tenant, StreamState stream, PyObject** buffers, Py_ssize_t count)
 cdef int submit_with_hooks(
+    TenantState tenant, StreamState stream, Enqueue enqueue, Work work) except -1
+cdef int submit_in_turn(
     TenantState tenant, StreamState stream, Enqueue enqueue, Work work) except -1
 
 
@@ -133,9 +136,12 @@ cdef inline int submit(
     """Checks the tenant, the stream and the buffers, and queues the work."""
     cdef Py_ssize_t steps = work.steps
     cdef CUresult status
-    if unlikely(claim(tenant, stream, work.buffers, work.buffer_count)
-                | (gi_load(&tenant.hook_count) != 0)
-                | work.flags & (AFTER_USERS | BLOCKING | HOST_MEMORY | VARYING)):
+    cdef uint64_t detours = claim(tenant, stream, work.buffers, work.buffer_count)
+    detours |= gi_load(&tenant.hook_count)
+    detours |= work.flags & (AFTER_USERS | BLOCKING | HOST_MEMORY | VARYING)
+    if unlikely(detours != 0):
+        if detours == WEIGHTED:
+            return submit_in_turn(tenant, stream, enqueue, work[0])
         release(tenant, stream, work.buffers, work.buffer_count)
         return submit_with_hooks(tenant, stream, enqueue, work[0])
     status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, &steps)

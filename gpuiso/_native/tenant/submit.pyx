@@ -1,4 +1,4 @@
-"""The slower half of the submit path: stream order, captures, back-pressure and waits."""
+"""The slower half of the submit path: stream order, captures, back-pressure, turns and waits."""
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -7,11 +7,17 @@ from libc.stdint cimport uint64_t, uintptr_t
 
 from ..device.context cimport BEING_CANCELLED
 from ..host.interpreter cimport gi_forbid_new
+from ..host.threads cimport clock_now, limit_background_wait, stop_holding
 from ..streams.captures cimport Capture
 from ..streams.fence cimport begin_wait
 from ..streams.stream_state cimport new_stream_state
+from ..streams.turns cimport (
+    GI_ADMITTED, GI_NO_MEMORY, GI_NOT_YET, GI_UNWEIGHTED, await_turn, gi_request, gi_taker,
+    gi_turn_enter, gi_turn_leave, mark_and_leave, new_request)
 
 from gpuiso.errors import UnsupportedError
+
+cdef Py_ssize_t STEPS_BETWEEN_SIGNAL_CHECKS = 8  # Each may be a turn, and wait for it.
 
 
 cdef Claim claimed(TenantState tenant, StreamState stream, PyObject** buffers, Py_ssize_t count):
@@ -39,6 +45,112 @@ cdef class Claim:
     def __exit__(self, kind, error, traceback):
         release(self.tenant, self.stream, self.buffers, self.count)
         self.guard.end()
+
+
+# A turn is entered and left around the driver's own call, so that nobody holds one while waiting
+# for the GIL.
+cdef struct InTurn:
+    Enqueue enqueue
+    void* details
+    gi_taker* taker
+    gi_request request
+    gi_gate* tenant_gate
+    gi_gate* fence_gate
+
+
+cdef CUresult enqueue_mid_turn(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef InTurn* work = <InTurn*>details
+    if not gi_turn_enter(work.taker, work.request.stream, work.request.launches):
+        return GI_NOT_YET
+    cdef CUresult status = work.enqueue(api, stream, work.details)
+    gi_turn_leave(work.taker)
+    return status
+
+
+cdef CUresult enqueue_in_turn(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef InTurn* work = <InTurn*>details
+    cdef CUresult status = GI_NOT_YET
+    if not work.request.asked:
+        status = enqueue_mid_turn(api, stream, details)
+    if status != GI_NOT_YET:
+        return status
+    status = await_turn(work.taker, &work.request, work.tenant_gate, work.fence_gate)
+    if status == GI_UNWEIGHTED:
+        return work.enqueue(api, stream, work.details)
+    if status == GI_ADMITTED:
+        status = work.enqueue(api, stream, work.details)
+        mark_and_leave(work.taker, work.request.stream)
+    return status
+
+
+cdef int submit_in_turn(
+    TenantState tenant, StreamState stream, Enqueue enqueue, Work work
+) except -1:
+    """Takes over the claim. In the middle of a turn, it adds only the way in and out."""
+    cdef Py_ssize_t steps = work.steps
+    cdef CUresult status = GI_NOT_YET
+    cdef InTurn in_turn
+    if steps == 1:
+        in_turn.enqueue, in_turn.details, work.details = enqueue, work.details, &in_turn
+        in_turn.taker, in_turn.request.stream = &tenant.turns.taker, &stream.in_turns
+        in_turn.request.launches = work.launches_per_step or 1
+        status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue_mid_turn, &work, &steps)
+        gi_add(&tenant.context.launch_count, steps * work.launches_per_step)
+        work.details = in_turn.details
+    release(tenant, stream, work.buffers, work.buffer_count)
+    if unlikely(status == GI_NOT_YET):
+        return submit_with_hooks(tenant, stream, enqueue, work)
+    if unlikely(status != CUDA_SUCCESS):
+        tenant.context.check(status, <str>work.action)
+    return 0
+
+
+cdef int enqueue_in_turns(
+    TenantState tenant, StreamState stream, Enqueue enqueue, Work work, Py_ssize_t steps,
+    uint64_t cancels_before,
+) except -1:
+    """Waits for as many turns as the steps need."""
+    cdef InTurn in_turn = InTurn(
+        enqueue, work.details, &tenant.turns.taker,
+        new_request(&stream.in_turns, work.launches_per_step or 1), &tenant.context.gate,
+        work.fence_gate)
+    cdef Py_ssize_t taken
+    cdef CUresult status
+    cdef double start = clock_now()
+    work.details, work.flags = &in_turn, work.flags & ~HOLD_GIL
+    try:
+        while True:
+            taken = min(steps, STEPS_BETWEEN_SIGNAL_CHECKS)
+            status = enqueue_unless_cancelled(
+                tenant, stream, enqueue_in_turn, &work, &taken, cancels_before)
+            if status == GI_NO_MEMORY:
+                raise MemoryError("the host lacks the memory, or the thread, for a turn")
+            if status != GI_NOT_YET:
+                tenant.context.check(status, <str>work.action)
+            steps -= taken
+            if steps == 0:
+                return 0
+            tenant.context.check_open()
+            if status == GI_NOT_YET:
+                stop_holding()
+                limit_background_wait(start)
+            PyErr_CheckSignals()
+    finally:
+        tenant.turns.withdraw(&in_turn.request)
+
+
+cdef CUresult enqueue_unless_cancelled(
+    TenantState tenant, StreamState stream, Enqueue enqueue, Work* work, Py_ssize_t* steps,
+    uint64_t cancels_before,
+) noexcept:
+    """What a launch has waited for may have been cancelled meanwhile."""
+    cdef CUresult status = <CUresult>BEING_CANCELLED
+    if work.fence_gate != NULL and begin_wait(tenant.fence) != cancels_before:
+        steps[0] = 0
+    else:
+        status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, steps)
+    gi_add(&tenant.context.launch_count, steps[0] * work.launches_per_step)
+    return status
 
 
 cdef int submit_with_hooks(
@@ -152,6 +264,9 @@ cdef int order_after_users(StreamState stream, Work* work) except -1:
 cdef int run(TenantState tenant, StreamState stream, Enqueue enqueue, Work* work) except -1:
     cdef bint throttled = work.flags & THROTTLED and tenant.throttle.limit != 0
     cdef bint one_by_one = throttled or work.flags & HOST_MEMORY
+    # What another library captures does not run now.
+    cdef bint takes_turns = (
+        tenant.turns.weighted and not work.flags & HOST_MEMORY and not stream.captured_elsewhere())
     cdef bint admitted, finished = False
     cdef Py_ssize_t left = work.steps, steps
     cdef CUresult status
@@ -160,13 +275,15 @@ cdef int run(TenantState tenant, StreamState stream, Enqueue enqueue, Work* work
         while left:
             steps = 1 if one_by_one else left
             admitted = throttled and tenant.throttle.admit(stream)
-            if work.fence_gate != NULL and begin_wait(tenant.fence) != begun:
-                status, steps = <CUresult>BEING_CANCELLED, 0  # What it waited for was cancelled.
-            else:
-                status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, &steps)
-            gi_add(&tenant.context.launch_count, steps * work.launches_per_step)
-            if admitted:
-                tenant.throttle.follow(stream)
+            status = CUDA_SUCCESS
+            try:
+                if takes_turns:
+                    enqueue_in_turns(tenant, stream, enqueue, work[0], steps, begun)
+                else:
+                    status = enqueue_unless_cancelled(tenant, stream, enqueue, work, &steps, begun)
+            finally:
+                if admitted:
+                    tenant.throttle.follow(stream)
             tenant.context.check(status, <str>work.action)
             left -= steps
             if left:
