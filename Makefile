@@ -82,10 +82,10 @@ check-install: wheel
 
 sanitize: sanitize-threads sanitize-memory
 
-sanitize-threads: build/tsan/core_stress build/tsan/emulator_stress
+sanitize-threads: build/tsan/core_stress build/tsan/turns_stress build/tsan/emulator_stress
 	set -e; for program in $^; do scripts/run_sanitized.sh $$program; done
 
-build/tsan/core_stress: $(wildcard csrc/core/*.[ch])
+build/tsan/core_stress build/tsan/turns_stress: $(wildcard csrc/core/*.[ch])
 build/tsan/core_stress: CPPFLAGS += -DGI_GENERATION_BITS=6
 build/tsan/emulator_stress: $(filter csrc/emulator/%,$(NATIVE_SOURCES))
 build/tsan/%: tests/native/%.c
@@ -125,7 +125,8 @@ COLLECTING := tests/promises/test_reentrancy.py tests/promises/test_failing_call
 
 test-free-threaded: build-free-threaded
 	$(FREE_THREADED_VENV)/bin/python -m pytest \
-		$(or $(PYTEST_ARGS),tests/core tests/streams tests/promises $(COLLECTING:%=--ignore=%))
+		$(or $(PYTEST_ARGS),tests/core tests/streams tests/shares tests/promises \
+		$(COLLECTING:%=--ignore=%))
 	$(if $(PYTEST_ARGS),,$(SAMPLED) $(FREE_THREADED_VENV)/bin/python -m pytest $(COLLECTING))
 
 bench-free-threaded: build-free-threaded

@@ -29,7 +29,7 @@ CORE_SOURCES = {"registry": ["registry"], "heap": ["heap", "placement", "blocks"
 CORE_SOURCES["turns"] = ["shares", "turns", "turn_queue", "keeper"]
 # Cython's error paths make `cdef inline` functions look too large for the compiler to inline.
 HOT_MODULES = {"launcher", "arguments", "numbers", "enqueue", "dispatch"}
-HOT_MODULES |= {"bound", "prepared", "varying", "executable", "submit"}
+HOT_MODULES |= {"bound", "prepared", "varying", "executable"}
 HOT_FLAGS = dict.fromkeys(HOT_MODULES, ("-DCYTHON_INLINE=inline __attribute__((always_inline))",))
 
 

@@ -18,6 +18,7 @@ REPORT = pytest.StashKey[Report]()
 
 def pytest_addoption(parser):
     parser.addoption("--chart", help="draw the launch figures in this SVG file")
+    parser.addoption("--shares-chart", help="draw the shares over time in this SVG file")
     parser.addoption("--figures", type=Path, help="go on from this file, and keep it up to date")
 
 

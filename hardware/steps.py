@@ -185,6 +185,7 @@ NO_GPU_IN_THEM = [
     "--ignore=bench/test_emulator_speed.py",
     "--ignore=bench/test_load_scaling.py",
     "--deselect=bench/test_scale.py::test_host_memory",
+    "--deselect=bench/test_shares.py::test_choosing",
     "--deselect=bench/test_threads.py::test_the_registrys_stripes",
 ]
 STEPS = {

@@ -148,3 +148,10 @@ def library(request, runtime, raw, their_stream):
         request.getfixturevalue("emulator").release()
     runtime.close()
     opened.close()
+
+
+@pytest.fixture
+def clock(emulator, runtime):
+    """Simulated time, which ends before `runtime` closes."""
+    with emulator.simulate() as simulation:
+        yield simulation

@@ -45,6 +45,15 @@ static void watch_head(gi_turn *head, double seconds) {
     head->seconds_first += seconds;
 }
 
+/* So that a kernel which never ends shows in its tenant's bill. */
+static void bill_overruns(gi_turns *turns, double seconds) {
+    for (gi_turn *turn = turns->first; turn; turn = turn->next) {
+        if (!turn->started || !gi_turn_is_overdue(turn) || turn == turn->taker->open) continue;
+        turn->prepaid += seconds;
+        gi_taker_bill(turn->taker, seconds);
+    }
+}
+
 /* The turns behind the head are stuck with it, so they go too, and their takers sit out. */
 static void abandon_queue(gi_turns *turns) {
     for (gi_turn *turn = gi_queue_head(turns); turn; turn = turn->next) {
@@ -73,6 +82,7 @@ static void make_round(gi_turns *turns, double seconds) {
         if (turn == turn->taker->open) watch_open_turn(turn, seconds);
     }
     gi_queue_retire(turns);
+    bill_overruns(turns, seconds);
     gi_turn *head = gi_queue_head(turns);
     if (head) watch_head(head, seconds);
     if (head && gi_turn_is_overdue(head) && gi_turn_is_forfeit(head)) abandon_queue(turns);

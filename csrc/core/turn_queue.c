@@ -184,7 +184,7 @@ static void retire(gi_turn *turn, double seconds) {
     gi_taker *taker = turn->taker;
     gi_shares_finish(&taker->turns->shares, &taker->share, turn->launches, turn->estimate, seconds,
                      turn->age);
-    gi_taker_bill(taker, seconds);
+    if (seconds > turn->prepaid) gi_taker_bill(taker, seconds - turn->prepaid);
     atomic_fetch_sub(&taker->unbilled, 1);
     if (turn->stray && --taker->strays == 0) gi_taker_review(taker);
     turn->next = taker->spare;

@@ -29,7 +29,7 @@ struct gi_turn {
     unsigned lane_count, failures;
     uint64_t launches; /* with those that are left in the door, while it is open */
     uint64_t launches_seen, forfeits;
-    double estimate;
+    double estimate, prepaid;
     double age, seconds_first, seconds_quiet; /* since it began, led the queue, and launched */
     bool started;                             /* on the device */
     bool stray;                               /* no later turn waits for it */

@@ -94,7 +94,7 @@ class TenantStats:
     driver, cache included. `rejections` counts refusals of ownership, liveness or quota.
     `module_bytes` and `pinned_bytes` are what counts against module_limit and pinned_limit.
     `kernel_faults` counts the fence's reports, with one that waits to be raised. `gpu_seconds` is
-    how long its finished turns had the device, or None without a weight.
+    how long its turns have had the device, or None without a weight.
     """
 
     bytes_in_use: int

@@ -58,10 +58,21 @@ def test_the_launch_loop_verifies_each_form(each_driver_version):
     assert output_of("examples/launch_loop.py").count("verified") == 5
 
 
-def test_the_service_keeps_its_clients_apart(each_driver_version):
-    *results, refusal = output_of("examples/asyncio_service.py").splitlines()
-    assert sorted(results) == ["alice gets [2.0, 4.0, 6.0]", "bob gets [20.0, 40.0]"]
-    assert "InvalidHandleError" in refusal
+def test_the_service_keeps_its_clients_apart_and_evicts_one(each_driver_version):
+    lines = output_of("examples/asyncio_service.py").splitlines()
+    assert sorted(line for line in lines if " gets " in line) == [
+        "alice gets [2.0, 6.0, 12.0]",
+        "bob gets [20.0, 60.0, 120.0]",
+    ]
+    for start, error in {
+        "bob tries alice's handle": "InvalidHandleError",
+        "mallory writes to the model": "KernelFaultError",
+        "mallory loops for ever": "KernelCancelledError",
+        "mallory tries again": "ClosedError",
+    }.items():
+        assert any(line.startswith(f"{start}: {error}") for line in lines)
+    assert [line.split()[1] for line in lines if line.startswith("evicting")] == ["mallory,"]
+    assert [line.split()[0] for line in lines if " is billed " in line] == ["alice", "bob"]
 
 
 def test_the_judge_gives_right_verdicts_while_its_own_tenant_computes(each_driver_version):

@@ -17,7 +17,7 @@ def test_the_runtimes_counters_include_closed_tenants(runtime, tenant, other, in
     assert dataclasses.astuple(tenant.stats())[:7] == (256, 2 << 20, 256, 1, 1, 1, 1)
     _theirs = other.alloc(512)
     tenant.close()
-    assert dataclasses.astuple(runtime.stats()) == (512, 2 << 20, 768, 1, 0, 1, 1, 0, 0, 0, 1)
+    assert dataclasses.astuple(runtime.stats()) == (512, 2 << 20, 768, 1, 0, 1, 1, 0, 0, 0, None, 1)
     with pytest.raises(dataclasses.FrozenInstanceError):
         runtime.stats().launches = 0
 
@@ -44,9 +44,24 @@ def test_metrics_survive_any_name(runtime, tenant, increment, counter):
     assert registry.get_sample_value("gpuiso_pinned_bytes", labels) == 0
     tenant.close()
     families = list(text_string_to_metric_families(client.generate_latest(registry).decode()))
-    assert len(families) == 10
+    assert len(families) == 11
     scraped = [sample.labels["tenant"] for sample in families[0].samples]
     assert scraped == [*names, f"\\ud800 (id {surrogate.id})"]
+
+
+def test_only_weighted_tenants_have_a_counter_of_gpu_seconds(runtime, tenant):
+    import prometheus_client as client
+
+    from gpuiso.prometheus import RuntimeCollector
+
+    weighted = runtime.create_tenant("bob", weight=1)
+    weighted.zeros(1 << 20, "u1"), weighted.synchronize()
+    registry = client.CollectorRegistry()
+    registry.register(RuntimeCollector(runtime))
+    (family,) = [each for each in registry.collect() if each.name == "gpuiso_gpu_seconds"]
+    (sample,) = family.samples
+    assert (sample.name, sample.labels["tenant"]) == ("gpuiso_gpu_seconds_total", "bob")
+    assert sample.value == weighted.stats().gpu_seconds > 0
 
 
 def test_a_tenants_objects_say_whose_they_are_even_after_closing(tenant, increment, vec_add):

@@ -129,12 +129,24 @@ def fault_and_cancel(scene):
         tenant.cancel()
 
 
+def take_turns(scene):
+    options = {"weight": 1, **scene.options}
+    with scene.runtime.create_tenant(str(next(NAMES)), **options) as rival:
+        scene.runtime.set_limits(scene.tenant, weight=2)
+        asyncio.run(scene.tenant.ready())
+        scene.bound(), rival.zeros(1, "u4"), scene.y.copy_from(scene.x, stream=scene.side)
+        scene.tenant.stats()
+        scene.runtime.set_limits(scene.tenant, weight=None)
+
+
 TABLE = Library(None, "table")
 OPERATIONS = {
     "create_tenant": lambda s: s.runtime.create_tenant(
         str(next(NAMES)), memory_limit="1MiB", reserve=True, **s.options
     ).close(),
     "close": lambda s: s.tenant.close(),
+    "close by a deadline": lambda s: s.tenant.close(timeout=60),
+    "take turns": take_turns,
     "alloc": lambda s: s.tenant.alloc("5MiB"),
     "alloc after a trim": lambda s: s.tenant.alloc("13MiB"),
     "evict a neighbour": evict_a_neighbour,

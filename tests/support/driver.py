@@ -36,8 +36,8 @@ class RawDriver:
     def set_context(self, context):
         self.call("cuCtxSetCurrent", c_void_p(context))
 
-    def create_stream(self, blocking=False):
-        return self._get(c_void_p, "cuStreamCreate", int(not blocking))
+    def create_stream(self, blocking=False, priority=0):
+        return self._get(c_void_p, "cuStreamCreateWithPriority", int(not blocking), priority)
 
     def destroy_stream(self, stream):
         self.call("cuStreamDestroy_v2", c_void_p(stream))

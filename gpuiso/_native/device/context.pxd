@@ -63,7 +63,6 @@ cdef class TenantContext:
     cdef int least_priority, greatest_priority
     cdef int priority_ceiling  # the most urgent that the tenant may use
     cdef object max_priority  # the same, as it was given
-    cdef bint kept_off_spare_sms
     cdef CUevent unrecorded_event  # to synchronize with, which then never blocks
     cdef readonly Device device
     cdef readonly object owner

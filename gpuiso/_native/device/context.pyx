@@ -67,7 +67,6 @@ cdef class TenantContext:
 
     cdef int keep_off(self, SpareSms spare) except -1:
         """A share of its own is off them already."""
-        self.kept_off_spare_sms = True
         if self.green == NULL:
             self.sm_pool, self.sm_groups = spare.pool, []
             with self.guard():

@@ -50,5 +50,6 @@ cdef class Turns:
 
 cdef gi_request new_request(gi_stream* stream, uint64_t launches) noexcept
 cdef int await_turn(
-    gi_taker* taker, gi_request* request, gi_gate* tenant_gate, gi_gate* fence_gate) noexcept nogil
+    gi_taker* taker, gi_request* request, gi_gate* tenant_gate, gi_gate* fence_gate, double patience
+) noexcept nogil
 cdef void mark_and_leave(gi_taker* taker, gi_stream* stream) noexcept nogil

@@ -41,6 +41,11 @@ cdef extern from "core/turns.h" nogil:
     int gi_turn_book(gi_taker* taker, gi_request* request)
     void gi_turn_mark(gi_taker* taker, gi_stream* stream, bint for_good)
 
+
+cdef extern from "<sys/syscall.h>" nogil:
+    const long SYS_gettid
+    long syscall(long number, ...)
+
 cdef double SECONDS_BETWEEN_SIGNAL_CHECKS = 0.02
 
 
@@ -226,13 +231,15 @@ cdef gi_request new_request(gi_stream* stream, uint64_t launches) noexcept:
 
 
 cdef int await_turn(
-    gi_taker* taker, gi_request* request, gi_gate* tenant_gate, gi_gate* fence_gate
+    gi_taker* taker, gi_request* request, gi_gate* tenant_gate, gi_gate* fence_gate, double patience
 ) noexcept nogil:
-    """Gives GI_NOT_YET in time for signals to be answered, and when either gate is shut."""
+    """Gives GI_NOT_YET after at most `patience` seconds, and when either gate is shut."""
     cdef int status = gi_turn_try(taker, request)
     if status != GI_NOT_YET or is_shut(tenant_gate) or is_shut(fence_gate):
         return status
-    gi_turn_sleep(taker, request, SECONDS_BETWEEN_SIGNAL_CHECKS)
+    if syscall(SYS_gettid) == getpid():  # Only the main thread answers signals.
+        patience = min(patience, SECONDS_BETWEEN_SIGNAL_CHECKS)
+    gi_turn_sleep(taker, request, patience)
     return status if is_shut(tenant_gate) or is_shut(fence_gate) else gi_turn_try(taker, request)
 
 

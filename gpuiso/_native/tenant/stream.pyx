@@ -123,10 +123,6 @@ def borrow_stream(TenantState tenant not None, uintptr_t handle, provider):
     if ours is not None:
         state_of_stream(tenant, ours)
         return ours
-    if context.kept_off_spare_sms:
-        raise UnsupportedError(
-            f"{context.who} cannot adopt stream {handle:#x}: its kernels there would run on the "
-            "runtime's spare SMs. Give the other library one of the tenant's streams.")
     with context.guard():
         tenant.resources.sweep()
         with nogil:

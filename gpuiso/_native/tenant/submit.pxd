@@ -13,6 +13,7 @@ from ..device.cuda cimport CUDA_SUCCESS, CUresult, CUstream, gi_api
 from ..host.core cimport (
     gi_add, gi_gate, gi_gate_enter, gi_gate_leave, gi_load, gi_slot_hold, gi_slot_release, unlikely)
 from ..streams.stream_state cimport StreamState
+from ..streams.turns cimport GI_NOT_YET, gi_stream, gi_taker, gi_turn_enter, gi_turn_leave
 from .allocation cimport Allocation, refuse_allocation, retire
 from .state cimport WEIGHTED, TenantState
 
@@ -52,8 +53,6 @@ cdef class Claim:
 
 cdef Claim claimed(TenantState tenant, StreamState stream, PyObject** buffers, Py_ssize_t count)
 cdef int submit_with_hooks(
-    TenantState tenant, StreamState stream, Enqueue enqueue, Work work) except -1
-cdef int submit_in_turn(
     TenantState tenant, StreamState stream, Enqueue enqueue, Work work) except -1
 
 
@@ -111,20 +110,37 @@ cdef inline CUresult enqueue_in_context(
     return status
 
 
+cdef inline CUresult enqueue_mid_turn(
+    ContextRef* context, CUstream stream, Enqueue enqueue, Work* work, Py_ssize_t* steps,
+    gi_taker* taker, gi_stream* in_turns,
+) noexcept nogil:
+    """A turn is entered and left without the GIL, so that nobody keeps one while waiting for it."""
+    cdef CUresult status
+    if taker == NULL:
+        return enqueue_in_context(context, stream, enqueue, work.details, steps)
+    if not gi_turn_enter(taker, in_turns, work.launches_per_step or 1):
+        steps[0] = 0
+        return GI_NOT_YET
+    status = enqueue_in_context(context, stream, enqueue, work.details, steps)
+    gi_turn_leave(taker)
+    return status
+
+
 cdef inline CUresult enqueue_steps(
-    ContextRef* context, CUstream stream, Enqueue enqueue, Work* work, Py_ssize_t* steps
+    ContextRef* context, CUstream stream, Enqueue enqueue, Work* work, Py_ssize_t* steps,
+    gi_taker* taker, gi_stream* in_turns,
 ) noexcept:
-    """Leaves in `steps` how many of them the driver took."""
+    """Leaves in `steps` how many the driver took. With a taker, there must be just one."""
     cdef gi_gate* gate = work.fence_gate
     cdef CUresult status
     if gate != NULL and unlikely(not gi_gate_enter(gate)):
         steps[0] = 0
         return <CUresult>BEING_CANCELLED
     if work.flags & HOLD_GIL:
-        status = enqueue_in_context(context, stream, enqueue, work.details, steps)
+        status = enqueue_mid_turn(context, stream, enqueue, work, steps, taker, in_turns)
     else:
         with nogil:
-            status = enqueue_in_context(context, stream, enqueue, work.details, steps)
+            status = enqueue_mid_turn(context, stream, enqueue, work, steps, taker, in_turns)
     if gate != NULL:
         gi_gate_leave(gate)
     return status
@@ -140,11 +156,17 @@ cdef inline int submit(
     detours |= gi_load(&tenant.hook_count)
     detours |= work.flags & (AFTER_USERS | BLOCKING | HOST_MEMORY | VARYING)
     if unlikely(detours != 0):
-        if detours == WEIGHTED:
-            return submit_in_turn(tenant, stream, enqueue, work[0])
-        release(tenant, stream, work.buffers, work.buffer_count)
-        return submit_with_hooks(tenant, stream, enqueue, work[0])
-    status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, &steps)
+        status = GI_NOT_YET
+        if detours == WEIGHTED and steps == 1:
+            status = enqueue_steps(
+                &tenant.context.ref, stream.handle, enqueue, work, &steps, &tenant.turns.taker,
+                &stream.in_turns)
+        if status == GI_NOT_YET:
+            release(tenant, stream, work.buffers, work.buffer_count)
+            return submit_with_hooks(tenant, stream, enqueue, work[0])
+    else:
+        status = enqueue_steps(
+            &tenant.context.ref, stream.handle, enqueue, work, &steps, NULL, NULL)
     gi_add(&tenant.context.launch_count, steps * work.launches_per_step)
     release(tenant, stream, work.buffers, work.buffer_count)
     if unlikely(status != CUDA_SUCCESS):

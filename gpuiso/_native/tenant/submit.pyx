@@ -7,16 +7,16 @@ from libc.stdint cimport uint64_t, uintptr_t
 
 from ..device.context cimport BEING_CANCELLED
 from ..host.interpreter cimport gi_forbid_new
-from ..host.threads cimport clock_now, limit_background_wait, stop_holding
+from ..host.threads cimport clock_now, limit_background_wait, stop_holding, this_thread
 from ..streams.captures cimport Capture
 from ..streams.fence cimport begin_wait
 from ..streams.stream_state cimport new_stream_state
 from ..streams.turns cimport (
-    GI_ADMITTED, GI_NO_MEMORY, GI_NOT_YET, GI_UNWEIGHTED, await_turn, gi_request, gi_taker,
-    gi_turn_enter, gi_turn_leave, mark_and_leave, new_request)
+    GI_ADMITTED, GI_NO_MEMORY, GI_UNWEIGHTED, await_turn, gi_request, mark_and_leave, new_request)
 
 from gpuiso.errors import UnsupportedError
 
+cdef double SECONDS_WITHOUT_THE_GIL = 1  # A waiter that is out to get it could miss its turn.
 cdef Py_ssize_t STEPS_BETWEEN_SIGNAL_CHECKS = 8  # Each may be a turn, and wait for it.
 
 
@@ -45,112 +45,6 @@ cdef class Claim:
     def __exit__(self, kind, error, traceback):
         release(self.tenant, self.stream, self.buffers, self.count)
         self.guard.end()
-
-
-# A turn is entered and left around the driver's own call, so that nobody holds one while waiting
-# for the GIL.
-cdef struct InTurn:
-    Enqueue enqueue
-    void* details
-    gi_taker* taker
-    gi_request request
-    gi_gate* tenant_gate
-    gi_gate* fence_gate
-
-
-cdef CUresult enqueue_mid_turn(gi_api* api, CUstream stream, void* details) noexcept nogil:
-    cdef InTurn* work = <InTurn*>details
-    if not gi_turn_enter(work.taker, work.request.stream, work.request.launches):
-        return GI_NOT_YET
-    cdef CUresult status = work.enqueue(api, stream, work.details)
-    gi_turn_leave(work.taker)
-    return status
-
-
-cdef CUresult enqueue_in_turn(gi_api* api, CUstream stream, void* details) noexcept nogil:
-    cdef InTurn* work = <InTurn*>details
-    cdef CUresult status = GI_NOT_YET
-    if not work.request.asked:
-        status = enqueue_mid_turn(api, stream, details)
-    if status != GI_NOT_YET:
-        return status
-    status = await_turn(work.taker, &work.request, work.tenant_gate, work.fence_gate)
-    if status == GI_UNWEIGHTED:
-        return work.enqueue(api, stream, work.details)
-    if status == GI_ADMITTED:
-        status = work.enqueue(api, stream, work.details)
-        mark_and_leave(work.taker, work.request.stream)
-    return status
-
-
-cdef int submit_in_turn(
-    TenantState tenant, StreamState stream, Enqueue enqueue, Work work
-) except -1:
-    """Takes over the claim. In the middle of a turn, it adds only the way in and out."""
-    cdef Py_ssize_t steps = work.steps
-    cdef CUresult status = GI_NOT_YET
-    cdef InTurn in_turn
-    if steps == 1:
-        in_turn.enqueue, in_turn.details, work.details = enqueue, work.details, &in_turn
-        in_turn.taker, in_turn.request.stream = &tenant.turns.taker, &stream.in_turns
-        in_turn.request.launches = work.launches_per_step or 1
-        status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue_mid_turn, &work, &steps)
-        gi_add(&tenant.context.launch_count, steps * work.launches_per_step)
-        work.details = in_turn.details
-    release(tenant, stream, work.buffers, work.buffer_count)
-    if unlikely(status == GI_NOT_YET):
-        return submit_with_hooks(tenant, stream, enqueue, work)
-    if unlikely(status != CUDA_SUCCESS):
-        tenant.context.check(status, <str>work.action)
-    return 0
-
-
-cdef int enqueue_in_turns(
-    TenantState tenant, StreamState stream, Enqueue enqueue, Work work, Py_ssize_t steps,
-    uint64_t cancels_before,
-) except -1:
-    """Waits for as many turns as the steps need."""
-    cdef InTurn in_turn = InTurn(
-        enqueue, work.details, &tenant.turns.taker,
-        new_request(&stream.in_turns, work.launches_per_step or 1), &tenant.context.gate,
-        work.fence_gate)
-    cdef Py_ssize_t taken
-    cdef CUresult status
-    cdef double start = clock_now()
-    work.details, work.flags = &in_turn, work.flags & ~HOLD_GIL
-    try:
-        while True:
-            taken = min(steps, STEPS_BETWEEN_SIGNAL_CHECKS)
-            status = enqueue_unless_cancelled(
-                tenant, stream, enqueue_in_turn, &work, &taken, cancels_before)
-            if status == GI_NO_MEMORY:
-                raise MemoryError("the host lacks the memory, or the thread, for a turn")
-            if status != GI_NOT_YET:
-                tenant.context.check(status, <str>work.action)
-            steps -= taken
-            if steps == 0:
-                return 0
-            tenant.context.check_open()
-            if status == GI_NOT_YET:
-                stop_holding()
-                limit_background_wait(start)
-            PyErr_CheckSignals()
-    finally:
-        tenant.turns.withdraw(&in_turn.request)
-
-
-cdef CUresult enqueue_unless_cancelled(
-    TenantState tenant, StreamState stream, Enqueue enqueue, Work* work, Py_ssize_t* steps,
-    uint64_t cancels_before,
-) noexcept:
-    """What a launch has waited for may have been cancelled meanwhile."""
-    cdef CUresult status = <CUresult>BEING_CANCELLED
-    if work.fence_gate != NULL and begin_wait(tenant.fence) != cancels_before:
-        steps[0] = 0
-    else:
-        status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, steps)
-    gi_add(&tenant.context.launch_count, steps[0] * work.launches_per_step)
-    return status
 
 
 cdef int submit_with_hooks(
@@ -196,7 +90,8 @@ cdef int record(TenantState tenant, Capture capture, Enqueue enqueue, Work* work
             capture.buffers[buffer.key] = buffer.root()
         if work.needs != NULL:
             capture.needs[<uintptr_t>work.needs] = <object>work.needs
-    status = enqueue_steps(&tenant.context.ref, capture.stream.handle, enqueue, work, &steps)
+    status = enqueue_steps(
+        &tenant.context.ref, capture.stream.handle, enqueue, work, &steps, NULL, NULL)
     capture.launches += steps * work.launches_per_step
     return tenant.context.check(status, <str>work.action)
 
@@ -295,6 +190,83 @@ cdef int run(TenantState tenant, StreamState stream, Enqueue enqueue, Work* work
         if work.flags & HOST_MEMORY and not finished:
             tenant.resources.retain(<object>work.needs, (stream,))
     return tenant.resources.sweep() if work.flags & HOST_MEMORY else 0
+
+
+# Work whose every step waits for a turn, and then goes to the driver without the GIL between.
+cdef struct InTurn:
+    Enqueue enqueue
+    void* details
+    gi_taker* taker
+    gi_request request
+    gi_gate* tenant_gate
+    gi_gate* fence_gate
+    double patience
+
+
+cdef CUresult enqueue_in_turn(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef InTurn* work = <InTurn*>details
+    cdef gi_request* request = &work.request
+    cdef CUresult status
+    if not request.asked and gi_turn_enter(work.taker, request.stream, request.launches):
+        status = work.enqueue(api, stream, work.details)
+        gi_turn_leave(work.taker)
+        return status
+    status = await_turn(work.taker, request, work.tenant_gate, work.fence_gate, work.patience)
+    if status == GI_UNWEIGHTED:
+        return work.enqueue(api, stream, work.details)
+    if status == GI_ADMITTED:
+        status = work.enqueue(api, stream, work.details)
+        mark_and_leave(work.taker, request.stream)
+    return status
+
+
+cdef int enqueue_in_turns(
+    TenantState tenant, StreamState stream, Enqueue enqueue, Work work, Py_ssize_t steps,
+    uint64_t cancels_before,
+) except -1:
+    """Waits for as many turns as the steps need."""
+    cdef InTurn in_turn = InTurn(
+        enqueue, work.details, &tenant.turns.taker,
+        new_request(&stream.in_turns, work.launches_per_step or 1), &tenant.context.gate,
+        work.fence_gate, SECONDS_WITHOUT_THE_GIL if this_thread().latch == NULL else 0)
+    cdef Py_ssize_t taken
+    cdef CUresult status
+    cdef double start = clock_now()
+    work.details, work.flags = &in_turn, work.flags & ~HOLD_GIL
+    try:
+        while True:
+            taken = min(steps, STEPS_BETWEEN_SIGNAL_CHECKS)
+            status = enqueue_unless_cancelled(
+                tenant, stream, enqueue_in_turn, &work, &taken, cancels_before)
+            if status == GI_NO_MEMORY:
+                raise MemoryError("the host lacks the memory, or the thread, for a turn")
+            if status != GI_NOT_YET:
+                tenant.context.check(status, <str>work.action)
+            steps -= taken
+            if steps == 0:
+                return 0
+            tenant.context.check_open()
+            if status == GI_NOT_YET:
+                stop_holding()
+                in_turn.patience = SECONDS_WITHOUT_THE_GIL
+                limit_background_wait(start)
+            PyErr_CheckSignals()
+    finally:
+        tenant.turns.withdraw(&in_turn.request)
+
+
+cdef CUresult enqueue_unless_cancelled(
+    TenantState tenant, StreamState stream, Enqueue enqueue, Work* work, Py_ssize_t* steps,
+    uint64_t cancels_before,
+) noexcept:
+    """What a launch has waited for may have been cancelled meanwhile."""
+    cdef CUresult status = <CUresult>BEING_CANCELLED
+    if work.fence_gate != NULL and begin_wait(tenant.fence) != cancels_before:
+        steps[0] = 0
+    else:
+        status = enqueue_steps(&tenant.context.ref, stream.handle, enqueue, work, steps, NULL, NULL)
+    gi_add(&tenant.context.launch_count, steps[0] * work.launches_per_step)
+    return status
 
 
 gi_forbid_new(Claim, "claims come from claimed()")

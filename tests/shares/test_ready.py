@@ -1,0 +1,136 @@
+"""await tenant.ready(): the launch that follows it never blocks the loop."""
+
+import asyncio
+
+import pytest
+from support.kernels import PROBES
+from support.threads import PATIENCE, in_background
+from support.timed import busy
+
+from gpuiso import ClosedError
+
+
+def counting(runtime, name, **options):
+    tenant = runtime.create_tenant(name, **options)
+    value = tenant.to_device([0])
+    return tenant, value, tenant.load_kernel(PROBES, "increment").configure(1, 1).bind(value)
+
+
+def run(coroutine):
+    """On a thread, so that a blocked loop fails the test."""
+    return in_background(asyncio.run, coroutine).result(PATIENCE)
+
+
+async def still_waiting(coroutine):
+    task = asyncio.ensure_future(coroutine)
+    await asyncio.sleep(0.03)
+    assert not task.done()
+    return task
+
+
+def test_it_ends_at_once_when_nothing_holds_a_launch_up(tenant):
+    run(tenant.ready())
+    tenant.close()
+    with pytest.raises(ClosedError):
+        run(tenant.ready())
+
+
+@pytest.mark.parametrize("options", [{"max_in_flight": 2}, {"weight": 1}], ids=str)
+def test_coroutines_go_through_in_order_and_the_loop_runs_on(emulator, runtime, options):
+    tenant, value, count = counting(runtime, "a", **options)
+    order = []
+
+    async def request(number):
+        await tenant.ready()
+        count()
+        order.append(number)
+
+    async def main():
+        with emulator.hold(tenant.stream):
+            requests = await still_waiting(asyncio.gather(*map(request, range(200))))
+            assert order == [0, 1]
+        await requests
+
+    run(main())
+    assert order == list(range(200))
+    assert value.item() == 200
+
+
+def test_the_launch_does_not_wait_however_late_it_comes(emulator, runtime):
+    tenant, value, count = counting(runtime, "a", weight=1)
+    rival, _, rivals_count = counting(runtime, "b", weight=1)
+
+    async def main():
+        await tenant.ready()
+        with emulator.hold(rival.stream):
+            await asyncio.to_thread(rivals_count.repeat, 2)
+            count()
+            assert not tenant.stream.done()
+            waiter = await still_waiting(tenant.ready())
+        await waiter
+
+    run(main())
+    assert value.item() == 1
+
+
+@pytest.mark.parametrize("options", [{"max_in_flight": 2}, {"weight": 1}], ids=str)
+def test_a_waiter_can_be_cancelled_or_see_its_tenant_close(emulator, runtime, options):
+    tenant, _, count = counting(runtime, "a", **options)
+    _, value, rivals_count = counting(runtime, "b", weight=1e-3)
+
+    async def main():
+        with emulator.hold(tenant.stream):
+            count(), count()
+            first, second = [await still_waiting(tenant.ready()) for _ in range(2)]
+            first.cancel()
+            with pytest.raises(TimeoutError):
+                await asyncio.to_thread(tenant.close, 0)
+            with pytest.raises(ClosedError):
+                await second
+            rivals_count.repeat(5)
+            assert value.item() == 5
+
+    run(main())
+
+
+def test_it_waits_for_a_cancel(emulator, runtime):
+    tenant, value, count = counting(runtime, "a", fenced=True)
+
+    async def main():
+        with emulator.hold(tenant.stream):
+            count()
+            with pytest.raises(TimeoutError):
+                tenant.cancel(0)
+            waiter = await still_waiting(tenant.ready())
+        await waiter
+        count()
+
+    run(main())
+    assert value.item() == 1
+
+
+def test_tenants_on_one_loop_get_their_shares(runtime, clock):
+    tenants = [runtime.create_tenant(str(weight), weight=weight) for weight in (1, 3)]
+    longest = 0
+
+    async def flood(tenant):
+        nonlocal longest
+        launch = busy(clock, tenant, 2e-4)
+        while True:
+            await tenant.ready()
+            start = clock.now
+            launch()
+            longest = max(longest, clock.now - start)
+
+    async def main():
+        tasks = [asyncio.create_task(flood(tenant)) for tenant in tenants]
+        while clock.now < 0.08:
+            clock.sleep(2e-4)
+            await asyncio.sleep(1e-3)
+        for task in tasks:
+            task.cancel()
+
+    asyncio.run(main())
+    light, heavy = (clock.sm_seconds(tenant.stream) for tenant in tenants)
+    assert 2 < heavy / light < 4
+    assert longest < 1e-4
