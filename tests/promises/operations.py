@@ -133,10 +133,14 @@ def take_turns(scene):
     options = {"weight": 1, **scene.options}
     with scene.runtime.create_tenant(str(next(NAMES)), **options) as rival:
         scene.runtime.set_limits(scene.tenant, weight=2)
-        asyncio.run(scene.tenant.ready())
         scene.bound(), rival.zeros(1, "u4"), scene.y.copy_from(scene.x, stream=scene.side)
         scene.tenant.stats()
         scene.runtime.set_limits(scene.tenant, weight=None)
+
+
+async def await_both(scene):
+    await scene.tenant.ready()
+    await scene.side.synchronize_async()
 
 
 TABLE = Library(None, "table")
@@ -178,7 +182,7 @@ OPERATIONS = {
     "repeat": lambda s: s.bound.repeat(3),
     "stream": lambda s: s.tenant.create_stream(gpuiso.Priority.HIGH).close(),
     "events": lambda s: (s.side.wait(s.event), s.event.elapsed_ms(s.side.record())),
-    "await": lambda s: asyncio.run(s.side.synchronize_async()),
+    "await": lambda s: asyncio.run(await_both(s)),
     "capture": capture,
     "replay": lambda s: s.graph.launch(s.side),
     "variables": vary,

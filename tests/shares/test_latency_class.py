@@ -3,6 +3,7 @@
 import gc
 
 import pytest
+from support.kernels import PROBES
 from support.timed import busy, until_time
 
 import gpuiso
@@ -41,6 +42,17 @@ def test_every_tenant_but_the_urgent_stays_off_them(emulator, spare, left):
         assert len(set(emulator.sm_partitions())) == 1
         with pytest.raises(UnsupportedError, match="0 of the device's 132 are left"):
             runtime.create_tenant("more", sm_count=1)
+
+
+def test_tenants_that_share_the_other_sms_compute(driver):
+    with Runtime(driver=driver, spare_sms=16) as runtime:
+        tenants = [runtime.create_tenant(name, weight=1) for name in "ab"]
+        tenants.append(runtime.create_tenant("urgent", priority=Priority.HIGH))
+        assert tenants[0].sm_count <= tenants[2].sm_count - 16
+        values = [tenant.zeros((), "u4") for tenant in tenants]
+        for tenant, value in zip(tenants, values, strict=True):
+            tenant.load_kernel(PROBES, "increment").configure(1, 1).bind(value).repeat(100)
+        assert [value.item() for value in values] == [100] * 3
 
 
 def test_runtimes_keep_the_same_sms_clear_until_they_go(emulator, runtime):

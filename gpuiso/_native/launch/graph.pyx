@@ -3,7 +3,7 @@
 cimport cython
 from cpython.object cimport PyObject
 
-from ..host.core cimport gi_add, gi_gate_is_drained, gi_load
+from ..host.core cimport gi_add, gi_gate_is_drained
 from ..host.interpreter cimport gi_forbid_new, tuple_items
 from ..streams.captures cimport Capture
 from ..streams.resources cimport Lease
