@@ -14,9 +14,6 @@
 /* Coming back in time adds one, and being late takes two. */
 enum { PUNCTUAL = 2, MOST_PUNCTUAL = 3 };
 
-static double lesser(double a, double b) { return a < b ? a : b; }
-static double greater(double a, double b) { return a > b ? a : b; }
-
 /* ---- The tournament ---- */
 
 static const gi_contender NOBODY = {INFINITY, NULL};
@@ -36,7 +33,7 @@ static void enter(gi_shares *shares, size_t slot, gi_contender entry) {
     for (double pass = entry.pass; node > 1; node /= 2) {
         double rival = nodes[node ^ 1].pass;
         gi_share *winner = nodes[node ^ (rival < pass)].share;
-        pass = lesser(rival, pass);
+        pass = gi_lesser(rival, pass);
         nodes[node / 2] = (gi_contender){pass, winner};
     }
 }
@@ -67,7 +64,9 @@ static bool grow(gi_shares *shares) {
 
 /* ---- Members ---- */
 
-static double usable(double weight) { return lesser(greater(weight, LEAST_WEIGHT), MOST_WEIGHT); }
+static double usable(double weight) {
+    return gi_lesser(gi_greater(weight, LEAST_WEIGHT), MOST_WEIGHT);
+}
 
 bool gi_shares_add(gi_shares *shares, gi_share *share, double weight) {
     if (shares->count == shares->capacity && !grow(shares)) return false;
@@ -102,7 +101,7 @@ static void keep_precise(gi_shares *shares, const gi_share *share) {
 }
 
 void gi_shares_set_weight(gi_shares *shares, gi_share *share, double weight) {
-    double seconds_ahead = greater(share->pass - shares->floor, 0) * share->weight;
+    double seconds_ahead = gi_greater(share->pass - shares->floor, 0) * share->weight;
     share->weight = usable(weight);
     keep_precise(shares, share);
     share->pass = shares->floor + seconds_ahead / share->weight;
@@ -123,7 +122,7 @@ void gi_shares_ask(gi_shares *shares, gi_share *share) {
         share->punctuality = share->punctuality == MOST_PUNCTUAL;
     share->away = false;
     keep_precise(shares, share);
-    share->pass = greater(share->pass, shares->floor - GI_TURN_SECONDS / share->weight);
+    share->pass = gi_greater(share->pass, shares->floor - GI_TURN_SECONDS / share->weight);
     share->waiters++;
     shares->waiters++;
     update(shares, share);
@@ -152,7 +151,7 @@ void gi_shares_stop_expecting(gi_shares *shares, gi_share *share) {
 /* ---- Turns ---- */
 
 unsigned gi_shares_grant(gi_shares *shares, gi_share *share) {
-    shares->floor = greater(shares->floor, share->pass);
+    shares->floor = gi_greater(shares->floor, share->pass);
     keep_precise(shares, share);
     return share->allowance;
 }
@@ -175,11 +174,11 @@ double gi_shares_end(gi_shares *shares, gi_share *share, uint64_t launches) {
 
 /* The estimate rises at once and falls slowly, and a turn is at most twice one that was timed. */
 static void learn(gi_share *share, uint64_t launches, double seconds) {
-    double each = greater(seconds / (double)launches, SHORTEST_LAUNCH);
-    share->seconds_per_launch = greater(each, (each + share->seconds_per_launch) / 2);
-    double proven = lesser(greater(share->allowance, 2 * (double)launches), GI_MOST_LAUNCHES);
+    double each = gi_greater(seconds / (double)launches, SHORTEST_LAUNCH);
+    share->seconds_per_launch = gi_greater(each, (each + share->seconds_per_launch) / 2);
+    double proven = gi_lesser(gi_greater(share->allowance, 2 * (double)launches), GI_MOST_LAUNCHES);
     double fitting = GI_TURN_SECONDS / share->seconds_per_launch + 0.5;
-    share->allowance = (unsigned)greater(lesser(fitting, proven), 1);
+    share->allowance = (unsigned)gi_greater(gi_lesser(fitting, proven), 1);
 }
 
 void gi_shares_finish(gi_shares *shares, gi_share *share, uint64_t launches, double estimate,
@@ -188,9 +187,9 @@ void gi_shares_finish(gi_shares *shares, gi_share *share, uint64_t launches, dou
     shares->unfinished--;
     /* A polled wait ends up to a sixteenth of its length late. */
     if (--share->unfinished == 0)
-        share->due_back = shares->now + lesser(SHORTEST_GRACE + age / 16, GI_LONGEST_GRACE);
+        share->due_back = shares->now + gi_lesser(SHORTEST_GRACE + age / 16, GI_LONGEST_GRACE);
     gi_shares_charge(shares, share, seconds - estimate);
     /* Time that nobody else wanted is no debt. */
     if (shares->unfinished == 0 && shares->waiters == share->waiters)
-        shares->floor = greater(shares->floor, share->pass);
+        shares->floor = gi_greater(shares->floor, share->pass);
 }

@@ -15,6 +15,9 @@
 #define GI_MOST_LAUNCHES 256
 #define GI_LONGEST_GRACE 1.5e-3 /* after its work has finished, for a share that is expected */
 
+static inline double gi_lesser(double a, double b) { return a < b ? a : b; }
+static inline double gi_greater(double a, double b) { return a > b ? a : b; }
+
 typedef struct {
     double weight, pass;
     double seconds_per_launch; /* 0 until a turn has finished */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define SECONDS_OF_LEEWAY 2e-3
+#define LONGEST_ESTIMATE_BELIEVED 10e-3
 
 enum { MOST_FAILURES = 3 }; /* of a turn's event calls, after which it is billed by estimate */
 
@@ -14,7 +15,7 @@ gi_turn *gi_queue_head(const gi_turns *turns) {
     return turn;
 }
 
-/* Strays are made all at once, so they come first. */
+/* Strays come first. */
 static gi_turn *tail_of(const gi_turns *turns) {
     gi_turn *turn = gi_queue_head(turns);
     while (turn && turn->next)
@@ -23,7 +24,8 @@ static gi_turn *tail_of(const gi_turns *turns) {
 }
 
 bool gi_turn_is_overdue(const gi_turn *turn) {
-    return turn->seconds_first > 2 * turn->estimate + SECONDS_OF_LEEWAY;
+    double believed = gi_lesser(turn->estimate, LONGEST_ESTIMATE_BELIEVED);
+    return turn->seconds_first > 2 * believed + SECONDS_OF_LEEWAY;
 }
 
 bool gi_turn_is_forfeit(const gi_turn *turn) {
@@ -47,6 +49,10 @@ void gi_taker_review(gi_taker *taker) {
 
 /* ---- Beginning ---- */
 
+static uint32_t next_serial(const gi_taker *taker) {
+    return taker->serial % UINT32_MAX + 1; /* 0 is a stream that has joined no turn. */
+}
+
 static int create_once(gi_taker *taker, void **event) {
     return *event ? 0 : taker->calls->create(taker->owner, event);
 }
@@ -55,7 +61,6 @@ static void add_lane(gi_turn *turn, gi_stream *stream) {
     gi_lane *lane = &turn->lanes[turn->lane_count++];
     *lane = (gi_lane){
         .stream_id = stream->id, .stream = stream->handle, .end = lane->end, .ours = stream->ours};
-    if (stream->ours) atomic_store(&stream->serial, turn->taker->serial);
 }
 
 static int follow_last_turn(gi_taker *taker, const gi_stream *stream) {
@@ -73,10 +78,11 @@ static int follow_last_turn(gi_taker *taker, const gi_stream *stream) {
 int gi_turn_begin(gi_taker *taker, gi_stream *stream, unsigned allowance) {
     if (!taker->spare && !(taker->spare = calloc(1, sizeof(gi_turn)))) return GI_NO_MEMORY;
     gi_turn *turn = taker->spare, **link = &taker->turns->first;
+    bool stray = taker->strays > 0; /* It was promised, but its streams may be stuck. */
     int status;
     if ((status = create_once(taker, &turn->start)) ||
         (status = create_once(taker, &turn->lanes[0].end)) ||
-        (status = follow_last_turn(taker, stream)) ||
+        (status = stray ? 0 : follow_last_turn(taker, stream)) ||
         (status = taker->calls->record(taker->owner, turn->start, stream->handle)))
         return status;
 
@@ -85,16 +91,19 @@ int gi_turn_begin(gi_taker *taker, gi_stream *stream, unsigned allowance) {
                      .start = turn->start,
                      .launches = allowance,
                      .forfeits = atomic_load(&taker->forfeits),
-                     .estimate = GI_TURN_SECONDS};
+                     .estimate = GI_TURN_SECONDS,
+                     .stray = stray};
     memcpy(fresh.lanes, turn->lanes, sizeof fresh.lanes);
     *turn = fresh;
-    while (*link)
+    while (*link && !stray)
         link = &(*link)->next;
+    turn->next = *link;
     *link = taker->open = turn;
-    taker->turns->holder = taker;
+    taker->strays += stray;
+    if (!stray) taker->turns->holder = taker;
     taker->turns->changes++;
     atomic_fetch_add(&taker->unbilled, 1);
-    if (++taker->serial == 0) taker->serial = 1; /* 0 is a stream that has joined none. */
+    taker->serial = next_serial(taker);
     add_lane(turn, stream);
     atomic_store(&taker->door,
                  (uint64_t)taker->serial << GI_DOOR_SERIAL_SHIFT | allowance * GI_DOOR_LAUNCH);
@@ -116,12 +125,17 @@ gi_lane *gi_turn_lane(gi_turn *turn, const gi_stream *stream) {
     return NULL;
 }
 
+void gi_lane_open(gi_turn *turn, gi_stream *stream) {
+    gi_turn_lane(turn, stream)->sealed = false;
+    if (stream->ours) atomic_store(&stream->serial, turn->taker->serial);
+}
+
 /* ---- Ending ---- */
 
 void gi_lane_mark(gi_turn *turn, gi_lane *lane, void *stream, uint64_t callers_inside) {
     gi_taker *taker = turn->taker;
     uint64_t door = atomic_load(&taker->door), launches = gi_turn_launches(turn, door);
-    if (lane->marked_at == launches) return;
+    if (lane->sealed || lane->marked_at == launches) return;
     for (int tries = 0; tries < MOST_FAILURES; tries++) {
         if (taker->calls->record(taker->owner, lane->end, stream) != 0) continue;
         lane->marked = true;
@@ -129,6 +143,17 @@ void gi_lane_mark(gi_turn *turn, gi_lane *lane, void *stream, uint64_t callers_i
         lane->marked_at = gi_door_inside(door) == callers_inside ? launches : 0;
         return;
     }
+}
+
+/* A new serial sends each stream's next launch by the mutex, where it opens its lane again. */
+void gi_lane_seal(gi_turn *turn, gi_lane *lane) {
+    gi_taker *taker = turn->taker;
+    uint64_t door = atomic_load(&taker->door), serial = next_serial(taker);
+    if (lane->sealed || gi_door_inside(door) > 0 || lane->marked_at != gi_turn_launches(turn, door))
+        return;
+    lane->sealed = atomic_compare_exchange_strong(
+        &taker->door, &door, serial << GI_DOOR_SERIAL_SHIFT | (uint32_t)door);
+    if (lane->sealed) taker->serial = (uint32_t)serial;
 }
 
 void gi_turn_shut(gi_turn *turn) {
@@ -184,7 +209,10 @@ static void retire(gi_turn *turn, double seconds) {
     gi_taker *taker = turn->taker;
     gi_shares_finish(&taker->turns->shares, &taker->share, turn->launches, turn->estimate, seconds,
                      turn->age);
-    if (seconds > turn->prepaid) gi_taker_bill(taker, seconds - turn->prepaid);
+    double billed = turn->disturbed ? gi_lesser(seconds, turn->estimate) : seconds;
+    if (turn->launches == turn->launches_seen) billed += turn->seconds_dry;
+    gi_shares_charge(&taker->turns->shares, &taker->share, billed - seconds);
+    gi_taker_bill(taker, gi_greater(billed - turn->prepaid, 0));
     atomic_fetch_sub(&taker->unbilled, 1);
     if (turn->stray && --taker->strays == 0) gi_taker_review(taker);
     turn->next = taker->spare;

@@ -19,6 +19,7 @@ typedef struct {
     bool ours;
     uint64_t marked_at; /* the turn's launches when `end` was last recorded, or 0 */
     bool marked;
+    bool sealed; /* its end stands, unless it gets another launch */
 } gi_lane;
 
 struct gi_turn {
@@ -31,8 +32,10 @@ struct gi_turn {
     uint64_t launches_seen, forfeits;
     double estimate, prepaid;
     double age, seconds_first, seconds_quiet; /* since it began, led the queue, and launched */
-    bool started;                             /* on the device */
-    bool stray;                               /* no later turn waits for it */
+    double seconds_dry; /* for which it stayed open after its work was done */
+    bool started;   /* on the device */
+    bool disturbed; /* an evicted tenant's work ran beside it, so its time is not all its own */
+    bool stray;     /* no later turn waits for it */
 };
 
 typedef struct {
@@ -68,6 +71,8 @@ int gi_turn_join(gi_turn *turn, gi_stream *stream);
 
 gi_lane *gi_turn_lane(gi_turn *turn, const gi_stream *stream);
 void gi_lane_mark(gi_turn *turn, gi_lane *lane, void *stream, uint64_t callers_inside);
+void gi_lane_seal(gi_turn *turn, gi_lane *lane);
+void gi_lane_open(gi_turn *turn, gi_stream *stream);
 void gi_turn_shut(gi_turn *turn);
 bool gi_turn_end(gi_turn *turn); /* false while a call is inside */
 

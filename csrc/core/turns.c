@@ -55,6 +55,7 @@ void gi_taker_forfeit(gi_taker *taker, bool for_good) {
     else
         atomic_fetch_add(&taker->forfeits, 2 * GI_FORFEIT_FOR_GOOD);
     gi_bell_ring(&taker->bell);
+    gi_bell_ring(&taker->turns->keeper.bell);
 }
 
 static void give_back_grant(gi_taker *taker) {
@@ -162,7 +163,7 @@ static int contend(gi_taker *taker, gi_request *request, bool blocking) {
     request->rings_seen = atomic_load(&taker->bell);
     request->imminent = taker->open && !gi_turn_end(taker->open);
     if (request->imminent) return GI_NOT_YET;
-    if (blocking) pass_over_own_thread(taker);
+    if (blocking && turns->holder != taker && !is_promised(taker)) pass_over_own_thread(taker);
     gi_queue_retire(turns);
     gi_queue_grant(turns, taker);
     return turns->holder == taker || is_promised(taker) ? GI_ADMITTED : GI_NOT_YET;
@@ -173,7 +174,7 @@ static int begin(gi_taker *taker, gi_request *request) {
     int status = contend(taker, request, true);
     if (status != GI_ADMITTED) return status;
     if (turns->holder == taker) return gi_turn_begin(taker, request->stream, turns->allowance);
-    request->imminent = !take_from_holder(turns);
+    request->imminent = taker->strays == 0 && !take_from_holder(turns);
     return request->imminent ? GI_NOT_YET : gi_turn_begin(taker, request->stream, 1);
 }
 
@@ -196,9 +197,11 @@ static int admit(gi_taker *taker, gi_request *request) {
         status = begin(taker, request);
     else if (!joined)
         status = gi_turn_join(turn, request->stream);
+    if (status != GI_ADMITTED) return status;
     /* Calls without the mutex never take the last launch, so one is still left. */
-    if (status == GI_ADMITTED) enter(taker->open, request->launches);
-    return status;
+    enter(taker->open, request->launches);
+    gi_lane_open(taker->open, request->stream);
+    return GI_ADMITTED;
 }
 
 static void withdraw(gi_taker *taker, gi_request *request) {
@@ -261,6 +264,7 @@ void gi_turn_mark(gi_taker *taker, gi_stream *stream, bool for_good) {
     gi_lane *lane = gi_turn_lane(taker->open, stream);
     if (lane && lane->ours) {
         gi_lane_mark(taker->open, lane, stream->handle, 0);
+        gi_lane_seal(taker->open, lane);
         lane->ours = !for_good;
     }
     pthread_mutex_unlock(&taker->turns->mutex);

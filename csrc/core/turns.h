@@ -120,8 +120,8 @@ static inline bool gi_turn_has_news(gi_taker *taker, const gi_request *request) 
     return request->imminent || atomic_load(&taker->bell) != request->rings_seen;
 }
 
-/* Before a wait for the stream, so that the idle time after its work is not billed; and with
- * `for_good`, before it is destroyed. */
+/* Before the stream gets anything that takes no turn, which is then neither billed nor waited for;
+ * and with `for_good`, before it is destroyed. */
 void gi_turn_mark(gi_taker *taker, gi_stream *stream, bool for_good);
 
 #endif

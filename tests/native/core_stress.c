@@ -4,16 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "check.h"
 #include "core/heap.h"
 #include "core/registry.h"
-
-#define CHECK(condition)                                                     \
-    do {                                                                     \
-        if (!(condition)) {                                                  \
-            fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition); \
-            abort();                                                         \
-        }                                                                    \
-    } while (0)
 
 enum { THREADS = 4, ROUNDS = 50000, SHELVES = 16, OWNERS = 3, LIMIT = 64 * GI_GRANULE };
 

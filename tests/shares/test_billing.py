@@ -78,3 +78,23 @@ def test_bills_outlast_their_tenants_and_their_weights(runtime, tenant, clock):
     assert runtime.stats().gpu_seconds == approx(0.03, rel=0.01)
     runtime.set_limits(second, weight=2)
     assert second.stats().gpu_seconds == approx(0.02, rel=0.01)
+
+
+@pytest.mark.parametrize("then", ["download", "wait"])
+def test_what_follows_a_turns_launches_is_not_part_of_it(emulator, runtime, tenant, then):
+    rival, side = runtime.create_tenant("rival", weight=1), tenant.create_stream()
+    buffer, host = tenant.zeros(1000, "u1"), tenant.pinned(1000, "u1")
+    tenant.synchronize()
+    with emulator.simulate(bytes_per_second=1e4) as clock:
+        launch, theirs = busy(clock, tenant, 1e-5), busy(clock, rival, 1e-5)
+        launch.repeat(300), tenant.synchronize()
+        before, start, slow = tenant.stats().gpu_seconds, clock.now, tenant.create_stream()
+        launch.repeat(3)
+        buffer.copy_to(host, blocking=False, stream=slow if then == "wait" else None)
+        tenant.stream.wait(slow.record())
+        busy(clock, tenant, 1e-5, stream=side).repeat(3)
+        theirs(), rival.synchronize()
+        assert clock.now - start < 1e-3
+        tenant.synchronize()
+        assert clock.now - start > 0.1
+        assert tenant.stats().gpu_seconds - before < 1e-3

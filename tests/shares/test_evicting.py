@@ -80,8 +80,7 @@ def test_an_endless_kernel_keeps_only_the_turn_that_was_queued_behind_it(runtime
         before = [tenant.stats().launches for tenant in others]
         clock.sleep(0.05)
         assert [tenant.stats().launches for tenant in others] == before
-        with pytest.raises(TimeoutError):
-            culprit.close(timeout=0)
+        evict(culprit)
         clock.sleep(0.05)
         gains = [t.stats().launches - n for t, n in zip(others, before, strict=True)]
         for tenant in others:
@@ -96,6 +95,48 @@ def test_an_endless_kernel_keeps_only_the_turn_that_was_queued_behind_it(runtime
     stop = []
     gains, *_ = clock.run(misbehave, *[lambda each=each: flood(each) for each in launches[1:]])
     assert gains == [0, approx(25, abs=2), approx(25, abs=2)]
+
+
+def evict(tenant):
+    with pytest.raises(TimeoutError):
+        tenant.close(timeout=0)
+
+
+def test_a_timeout_must_be_a_number(tenant):
+    with pytest.raises(TypeError, match="timeout must be None or a number, not str"):
+        tenant.close(timeout="1")
+    assert not tenant.closed
+
+
+def test_a_long_estimate_delays_neither_the_bill_nor_the_eviction(runtime, clock):
+    culprit, victim = (runtime.create_tenant(name, weight=1) for name in "ab")
+    busy(clock, culprit, 10)(), culprit.synchronize()
+    busy(clock, culprit, 1000, blocks=1)()
+    clock.sleep(1)
+    assert culprit.stats().gpu_seconds == approx(11, abs=0.05)
+    evict(culprit)
+    busy(clock, victim, 1e-3)(), victim.synchronize()
+    assert clock.now < 11.05
+
+
+def test_nobody_is_billed_for_an_evicted_tenants_work(runtime, clock):
+    culprit, victim = (runtime.create_tenant(name, weight=1) for name in "ab")
+    busy(clock, culprit, 2)()
+    evict(culprit)
+    busy(clock, victim, 1e-3)(), victim.synchronize()
+    assert clock.now > 2
+    assert victim.stats().gpu_seconds == approx(1e-3, rel=0.01)
+
+
+def test_a_stuck_default_stream_holds_up_only_those_on_it(runtime, clock):
+    culprit, stuck = (runtime.create_tenant(name, weight=1, isolation="shared") for name in "ab")
+    free = runtime.create_tenant("c", weight=1)
+    busy(clock, culprit, 1000, blocks=1)()
+    evict(culprit)
+    busy(clock, stuck, 1e-3)()
+    busy(clock, free, 1e-3).repeat(5), free.synchronize()
+    assert clock.now < 0.1
+    assert stuck.stats().gpu_seconds == 0
 
 
 def test_a_flooders_queue_is_two_turns_long_so_it_closes_at_once(runtime, clock):

@@ -77,6 +77,8 @@ def test_what_cannot_be_kept_off_them_is_refused(emulator):
                 runtime.create_tenant("a", isolation=isolation)
         with pytest.raises(UnsupportedError, match="cannot adopt a stream"):
             runtime.create_tenant("a").adopt_stream(0)
+        with pytest.raises(UnsupportedError, match="Leave sm_count out"):
+            runtime.create_tenant("b", priority="high", sm_count=8)
         runtime.create_tenant("b", priority="high").adopt_stream(0)
 
 

@@ -36,12 +36,13 @@ def test_it_ends_at_once_when_nothing_holds_a_launch_up(tenant):
 
 
 @pytest.mark.parametrize("options", [{"max_in_flight": 2}, {"weight": 1}], ids=str)
-def test_coroutines_go_through_in_order_and_the_loop_runs_on(emulator, runtime, options):
+@pytest.mark.parametrize("wrap", [lambda wait: wait, lambda wait: asyncio.wait_for(wait, PATIENCE)])
+def test_coroutines_go_through_in_order_and_the_loop_runs_on(emulator, runtime, options, wrap):
     tenant, value, count = counting(runtime, "a", **options)
     order = []
 
     async def request(number):
-        await tenant.ready()
+        await wrap(tenant.ready())
         count()
         order.append(number)
 
@@ -93,6 +94,22 @@ def test_a_waiter_can_be_cancelled_or_see_its_tenant_close(emulator, runtime, op
     run(main())
 
 
+def test_the_launch_does_not_wait_though_an_eviction_comes_between(runtime, clock):
+    culprit, tenant, third = (runtime.create_tenant(name, weight=1) for name in "abc")
+    launch = busy(clock, tenant, 1e-5)
+    launch.repeat(100), tenant.synchronize()
+    busy(clock, culprit, 1e-3)(), culprit.synchronize()
+    busy(clock, culprit, 1000, blocks=1)(), launch()
+    asyncio.run(tenant.ready())
+    with pytest.raises(TimeoutError):
+        culprit.close(timeout=0)
+    clock.sleep(0.05)
+    launch()
+    busy(clock, third, 1e-3).repeat(5), third.synchronize()
+    assert clock.now < 0.1
+    assert not tenant.stream.done()
+
+
 def test_it_waits_for_a_cancel(emulator, runtime):
     tenant, value, count = counting(runtime, "a", fenced=True)
 
@@ -109,7 +126,8 @@ def test_it_waits_for_a_cancel(emulator, runtime):
     assert value.item() == 1
 
 
-def test_tenants_on_one_loop_get_their_shares(runtime, clock):
+@pytest.mark.parametrize("heavy_waits", [False, True])
+def test_tenants_on_one_loop_get_their_shares(runtime, clock, heavy_waits):
     tenants = [runtime.create_tenant(str(weight), weight=weight) for weight in (1, 3)]
     longest = 0
 
@@ -121,6 +139,8 @@ def test_tenants_on_one_loop_get_their_shares(runtime, clock):
             start = clock.now
             launch()
             longest = max(longest, clock.now - start)
+            while heavy_waits and tenant is tenants[1] and not tenant.stream.done():
+                await asyncio.sleep(0)
 
     async def main():
         tasks = [asyncio.create_task(flood(tenant)) for tenant in tenants]

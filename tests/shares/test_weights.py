@@ -102,6 +102,19 @@ def test_a_tenant_that_waits_after_every_launch_gets_its_share(runtime, clock, o
     assert shares_of(clock, bills(*tenants), 0.35, *steps) == approx(FAIR, abs=2.5)
 
 
+@pytest.mark.parametrize("waits", [True, False])
+@pytest.mark.parametrize("pause", [3e-5, 1e-4, 1.5e-4, 4e-4])
+def test_tenants_that_pause_between_launches_pay_for_the_idle_device(runtime, clock, pause, waits):
+    flooder, *thinkers = tenants = weighted(runtime, 1, 1, 1, 1)
+    steps = [[busy(clock, flooder, 2e-4)]]
+    for tenant in thinkers:
+        steps += [[busy(clock, tenant, 5e-6), *[tenant.synchronize] * waits]]
+        steps[-1].append(partial(clock.sleep, pause))
+    clock.run(*[until_time(clock, 0.1, *each) for each in steps])
+    assert clock.sm_seconds(flooder.stream) / SMS > 0.22 * clock.now
+    assert sum(read() for read in bills(*tenants)) == approx(clock.now, rel=0.1)
+
+
 def test_a_tenant_that_launches_now_and_then_costs_the_others_little(runtime, clock):
     flooder, sparse = weighted(runtime, 1, 100)
     steps = busy(clock, sparse, 1e-5), sparse.synchronize, partial(clock.sleep, 3e-3)

@@ -44,7 +44,7 @@ typedef struct {
     double call, notice, gap, kernel, bytes_per_second;
 } GpuisoEmulatorCosts;
 
-/* False if it is simulating already. A thread for which `holds_gil` is nonzero lets no other run. */
+/* False if it is simulating already. While `holds_gil` is nonzero, no other thread runs. */
 bool gpuisoEmulatorSimulate(const GpuisoEmulatorCosts *costs, int (*holds_gil)(void));
 void gpuisoEmulatorStopSimulating(void);
 

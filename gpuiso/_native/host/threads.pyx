@@ -42,7 +42,11 @@ cdef double clock_now() noexcept:
 cdef double deadline_after(timeout) except? -1:
     if timeout is None:
         return INFINITY
-    cdef double seconds = timeout
+    cdef double seconds
+    try:
+        seconds = timeout
+    except TypeError:
+        raise TypeError(f"timeout must be None or a number, not {type(timeout).__name__}") from None
     if not seconds >= 0:
         raise ValueError(f"timeout must be None or at least 0 seconds, not {timeout!r}")
     return clock_now() + seconds

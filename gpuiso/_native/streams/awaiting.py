@@ -32,11 +32,15 @@ class _Waiter(NamedTuple):
 
 class _Readiness(Protocol):
     def book(self) -> bool: ...
+    def follows_unused_booking(self) -> bool: ...
     def has_news(self) -> bool: ...
     def withdraw(self) -> None: ...
 
 
 _Outcomes = list[tuple["asyncio.Future[None]", "Exception | None"]]
+
+# What wait_for, gather and the like may put between the end of ready() and its caller's launch.
+_ITERATIONS_TO_LAUNCH = 6
 
 _poller = Worker(background=True)
 _tie_breaks = itertools.count()
@@ -124,10 +128,14 @@ async def reached(marker: Marker | None, fence: Fence | None, cancels_before: in
 async def ready(tenant_id: int, readiness: _Readiness) -> None:
     """Ends with no suspension between the booking and its caller, who then has it to itself."""
     loop = asyncio.get_running_loop()
+    line = tenant_id, loop
     try:
-        if (tenant_id, loop) not in _lines and readiness.book():
+        if not (line in _lines or readiness.follows_unused_booking()) and readiness.book():
             return
-        async with _lines.setdefault((tenant_id, loop), asyncio.Lock()):
+        async with _lines.setdefault(line, asyncio.Lock()):
+            for _ in range(_ITERATIONS_TO_LAUNCH):
+                if readiness.follows_unused_booking():
+                    await asyncio.sleep(0)
             while not readiness.book():
                 future = loop.create_future()
                 _unready.append((readiness, future))

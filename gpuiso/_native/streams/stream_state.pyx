@@ -142,6 +142,7 @@ cdef class StreamState:
         # A capture cannot depend on work outside it, so the host waits in the stream's place.
         if not marker.captured and self.captured_elsewhere():
             return marker.wait(INFINITY)
+        self.events.turns.mark(&self.in_turns, False)
         return marker.hold_back(self.handle)
 
     cdef int wait(self, double deadline) except -1:

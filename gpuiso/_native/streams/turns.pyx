@@ -182,7 +182,8 @@ cdef class Turns:
             gi_taker_settle(&self.taker)
 
     cdef void forfeit(self, bint for_good) noexcept:
-        gi_taker_forfeit(&self.taker, for_good)
+        if self.ever_weighted:
+            gi_taker_forfeit(&self.taker, for_good)
 
     cdef void mark(self, gi_stream* stream, bint for_good) noexcept:
         if self.enrolled:

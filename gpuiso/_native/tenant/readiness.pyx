@@ -2,7 +2,7 @@
 
 cimport cython
 
-from ..host.core cimport gi_load
+from ..host.core cimport gi_load, gi_store
 from ..host.threads cimport stop_holding
 from ..streams.fence cimport MARK_THE_WORK, begin_wait
 from ..streams.turns cimport gi_request, gi_turn_has_news, new_request
@@ -36,9 +36,13 @@ cdef class Readiness:
             if not tenant.throttle.has_room() or self.is_cancelling():
                 tenant.turns.withdraw(&self.request)
             elif tenant.turns.book(&self.request):
+                gi_store(&tenant.booked_launch, gi_load(&tenant.context.launch_count) + 1)
                 return True
         stop_holding()
         return False
+
+    def follows_unused_booking(self):
+        return gi_load(&self.tenant.booked_launch) > gi_load(&self.tenant.context.launch_count)
 
     def has_news(self):
         """Whether book() may now give another answer, or raise."""

@@ -57,6 +57,7 @@ cdef class TenantState:
     cdef Resource dropped_flush
     cdef Throttle throttle
     cdef Turns turns
+    cdef gi_word booked_launch  # the number of the one that ready() last let through
     cdef Fence fence  # None unless it is fenced
     cdef readonly KernelTable kernels
     cdef readonly object options

@@ -70,6 +70,10 @@ cdef class TenantState:
                     self.context.who, f"{options.isolation} isolation",
                     "only a STREAM_ISOLATED tenant can be kept off the runtime's spare SMs")
             self.context.keep_off(spare)
+        elif spare is not None and self.context.green != NULL:
+            raise not_granted(
+                self.context.who, f"{options.sm_count} SMs",
+                "that share would keep it off the runtime's spare SMs. Leave sm_count out.")
         with self.context.guard():
             self.streams.open(None if options.isolation is IsolationKind.SHARED else priority)
             self.home = self.streams.home

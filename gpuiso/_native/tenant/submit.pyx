@@ -166,6 +166,8 @@ cdef int run(TenantState tenant, StreamState stream, Enqueue enqueue, Work* work
     cdef Py_ssize_t left = work.steps, steps
     cdef CUresult status
     cdef uint64_t begun = begin_wait(tenant.fence)
+    if work.flags & HOST_MEMORY:
+        tenant.turns.mark(&stream.in_turns, False)
     try:
         while left:
             steps = 1 if one_by_one else left
