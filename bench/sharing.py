@@ -78,9 +78,9 @@ def busy_launch(tenant: Tenant, seconds: float, blocks: int) -> Callable[[], Non
 class Flooder:
     """Keeps its stream full of kernels as wide as its SMs, and notes how much has finished."""
 
-    def __init__(self, tenant: Tenant, seconds: float) -> None:
+    def __init__(self, tenant: Tenant, seconds: float, widest: int) -> None:
         self.tenant, self.seconds = tenant, seconds
-        self.launch = busy_launch(tenant, seconds, tenant.sm_count)
+        self.launch = busy_launch(tenant, seconds, min(tenant.sm_count, widest))
         self.progress = [(0.0, 0.0)]
 
     def flood(self, clock: Clock, stop: Callable[[], bool]) -> None:

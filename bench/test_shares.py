@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from bench.compiling import ROOT, build
+from bench.conftest import ON_HARDWARE
 from bench.launch_forms import ours
 from bench.report import Target
 from bench.sharing import Flooder, busy_launch, clock_of
@@ -16,7 +17,10 @@ from gpuiso import Priority, Runtime
 WEIGHTS = (1, 2, 4)
 FAIR = 100 * np.array(WEIGHTS) / sum(WEIGHTS)
 ASSIGNMENTS = list(itertools.permutations((5, 200, 5000)))  # microseconds
-WARM_UP, SECONDS = 0.1, 2
+WARM_UP, SECONDS, REQUESTS, WIDEST = 0.1, 2, 1000, 1024
+with Runtime() as probe:
+    if ON_HARDWARE and probe.info.emulated:  # A rehearsal, where blocks spin one after another.
+        SECONDS, REQUESTS, WIDEST = 0.2, 50, 1
 
 
 def label(simulated):
@@ -44,7 +48,7 @@ for prefix in map(label, (True, False)):
 def compete(runtime, emulator, kernels, weights):
     """Gives the flooders, and what each was billed after the warm-up."""
     flooders = [
-        Flooder(runtime.create_tenant(f"weight {place}", weight=weight), microseconds / 1e6)
+        Flooder(runtime.create_tenant(f"weight {place}", weight=weight), microseconds / 1e6, WIDEST)
         for place, weight, microseconds in zip(WEIGHTS, weights, kernels, strict=True)
     ]
 
@@ -98,7 +102,7 @@ def test_shares_over_time(runtime, emulator, report, pytestconfig):
 @pytest.mark.parametrize("case", ["alone", "priority only", "spare SMs"])
 def test_latency(case, emulator, report):
     """Each request is ten kernels of 50 µs and 16 blocks. The flood's blocks take 5 ms."""
-    latencies, requests = [], 1000 if case != "priority only" else 50
+    latencies, requests = [], 50 if case == "priority only" else REQUESTS
 
     def serve():
         for pause in np.random.default_rng(0).uniform(0, 1e-3, requests):
@@ -111,8 +115,8 @@ def test_latency(case, emulator, report):
 
     with Runtime(spare_sms=16 * (case == "spare SMs")) as runtime:
         urgent = runtime.create_tenant("urgent", priority=Priority.HIGH)
-        launch = busy_launch(urgent, 50e-6, 16)
-        flooder = Flooder(runtime.create_tenant("flooder", max_priority=Priority.LOW), 5e-3)
+        launch = busy_launch(urgent, 50e-6, min(16, WIDEST))
+        flooder = Flooder(runtime.create_tenant("flooder", max_priority=Priority.LOW), 5e-3, WIDEST)
         with clock_of(emulator) as clock:
             flood = partial(flooder.flood, clock, lambda: len(latencies) == requests)
             clock.run(serve, *([] if case == "alone" else [flood]))

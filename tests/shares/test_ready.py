@@ -48,7 +48,10 @@ def test_coroutines_go_through_in_order_and_the_loop_runs_on(emulator, runtime, 
 
     async def main():
         with emulator.hold(tenant.stream):
-            requests = await still_waiting(asyncio.gather(*map(request, range(200))))
+            requests = asyncio.gather(*map(request, range(200)))
+            while len(order) < 2:
+                await asyncio.sleep(0.001)
+            await still_waiting(requests)
             assert order == [0, 1]
         await requests
 

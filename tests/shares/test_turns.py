@@ -31,7 +31,9 @@ def behind_a_stuck_turn(emulator, stuck, call):
     """Give the hold, and a Future for a call that is waiting for its turn."""
     hold = emulator.hold(stuck.tenant.stream)
     stuck.count()
-    future = in_background(call)
+    begun = []
+    future = in_background(lambda: (begun.append(True), call()))
+    until(lambda: begun)
     time.sleep(0.05)
     assert not future.done()
     return hold, future
