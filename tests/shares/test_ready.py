@@ -1,6 +1,7 @@
 """await tenant.ready(): the launch that follows it never blocks the loop."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from support.kernels import PROBES
@@ -8,6 +9,7 @@ from support.threads import PATIENCE, in_background
 from support.timed import busy
 
 from gpuiso import ClosedError
+from gpuiso._native.streams import awaiting
 
 
 def counting(runtime, name, **options):
@@ -130,7 +132,9 @@ def test_it_waits_for_a_cancel(emulator, runtime):
 
 
 @pytest.mark.parametrize("heavy_waits", [False, True])
-def test_tenants_on_one_loop_get_their_shares(runtime, clock, heavy_waits):
+def test_tenants_on_one_loop_get_their_shares(runtime, clock, monkeypatch, heavy_waits):
+    # The poller's thread is not on the clock, so main() does its work.
+    monkeypatch.setattr(awaiting, "_poller", SimpleNamespace(submit=lambda step: None))
     tenants = [runtime.create_tenant(str(weight), weight=weight) for weight in (1, 3)]
     longest = 0
 
@@ -147,13 +151,15 @@ def test_tenants_on_one_loop_get_their_shares(runtime, clock, heavy_waits):
 
     async def main():
         tasks = [asyncio.create_task(flood(tenant)) for tenant in tenants]
-        while clock.now < 0.08:
-            clock.sleep(2e-4)
-            await asyncio.sleep(1e-3)
+        while clock.now < 0.2:
+            clock.sleep(2e-5)
+            awaiting._wake_ready()
+            await asyncio.sleep(0)
         for task in tasks:
             task.cancel()
+        awaiting._wake_ready()
 
     asyncio.run(main())
-    light, heavy = (clock.sm_seconds(tenant.stream) for tenant in tenants)
-    assert 2 < heavy / light < 4
+    light, heavy = (tenant.stats().gpu_seconds for tenant in tenants)
+    assert heavy / light == pytest.approx(3, rel=0.1)
     assert longest < 1e-4
