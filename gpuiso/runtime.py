@@ -170,7 +170,11 @@ class Runtime:
         """Returns the totals of its tenants' counters."""
         tenants, launches, rejections, faults, seconds = self._roster.snapshot()
         each = [tenant.stats() for tenant in tenants]
-        bills = [seconds, *(state_of(tenant).gpu_seconds() for tenant in tenants)]
+        bills = [seconds]
+        for tenant, stats in zip(tenants, each, strict=True):
+            # Its stats leave out what it was billed under a weight that has been lifted.
+            lifted = stats.gpu_seconds is None
+            bills.append(state_of(tenant).gpu_seconds() if lifted else stats.gpu_seconds)
         billed = [bill for bill in bills if bill is not None]
         return RuntimeStats(
             *self._budget.usage(),

@@ -10,7 +10,7 @@
 #define SECONDS_TO_PARK (GI_LONGEST_GRACE + TICK)
 #define SECONDS_TO_LINGER 1.0
 
-/* ---- Time that a turn's events miss. It is sampled, and billed only if another taker waits. ---- */
+/* ---- Time that events miss. It is sampled, and billed only if another taker waits. ---- */
 
 static void bill_for_waiting(gi_taker *taker, double seconds) {
     gi_taker_bill(taker, seconds);

@@ -42,15 +42,15 @@ void gi_taker_bill(gi_taker *taker, double seconds) {
 }
 
 void gi_taker_review(gi_taker *taker) {
-    bool promised = atomic_load(&taker->door) & GI_DOOR_PROMISED;
     gi_shares_bar(&taker->turns->shares, &taker->share,
-                  promised || taker->strays > 0 || !taker->weighted);
+                  gi_is_promised(taker) || taker->strays > 0 || !taker->weighted);
 }
 
 /* ---- Beginning ---- */
 
-static uint32_t next_serial(const gi_taker *taker) {
-    return taker->serial % UINT32_MAX + 1; /* 0 is a stream that has joined no turn. */
+/* A door that has only the next serial. None is 0, which is a stream that has joined no turn. */
+static uint64_t next_door(uint64_t door) {
+    return ((door >> GI_DOOR_SERIAL_SHIFT) % UINT32_MAX + 1) << GI_DOOR_SERIAL_SHIFT;
 }
 
 static int create_once(gi_taker *taker, void **event) {
@@ -103,10 +103,8 @@ int gi_turn_begin(gi_taker *taker, gi_stream *stream, unsigned allowance) {
     if (!stray) taker->turns->holder = taker;
     taker->turns->changes++;
     atomic_fetch_add(&taker->unbilled, 1);
-    taker->serial = next_serial(taker);
     add_lane(turn, stream);
-    atomic_store(&taker->door,
-                 (uint64_t)taker->serial << GI_DOOR_SERIAL_SHIFT | allowance * GI_DOOR_LAUNCH);
+    atomic_store(&taker->door, next_door(atomic_load(&taker->door)) | allowance * GI_DOOR_LAUNCH);
     gi_taker_review(taker);
     return 0;
 }
@@ -127,17 +125,18 @@ gi_lane *gi_turn_lane(gi_turn *turn, const gi_stream *stream) {
 
 void gi_lane_open(gi_turn *turn, gi_stream *stream) {
     gi_turn_lane(turn, stream)->sealed = false;
-    if (stream->ours) atomic_store(&stream->serial, turn->taker->serial);
+    if (stream->ours)
+        atomic_store(&stream->serial, atomic_load(&turn->taker->door) >> GI_DOOR_SERIAL_SHIFT);
 }
 
 /* ---- Ending ---- */
 
-void gi_lane_mark(gi_turn *turn, gi_lane *lane, void *stream, uint64_t callers_inside) {
+void gi_lane_mark(gi_turn *turn, gi_lane *lane, uint64_t callers_inside) {
     gi_taker *taker = turn->taker;
     uint64_t door = atomic_load(&taker->door), launches = gi_turn_launches(turn, door);
     if (lane->sealed || lane->marked_at == launches) return;
     for (int tries = 0; tries < MOST_FAILURES; tries++) {
-        if (taker->calls->record(taker->owner, lane->end, stream) != 0) continue;
+        if (taker->calls->record(taker->owner, lane->end, lane->stream) != 0) continue;
         lane->marked = true;
         /* Another call inside has been counted, and may not have queued its work yet. */
         lane->marked_at = gi_door_inside(door) == callers_inside ? launches : 0;
@@ -148,12 +147,11 @@ void gi_lane_mark(gi_turn *turn, gi_lane *lane, void *stream, uint64_t callers_i
 /* A new serial sends each stream's next launch by the mutex, where it opens its lane again. */
 void gi_lane_seal(gi_turn *turn, gi_lane *lane) {
     gi_taker *taker = turn->taker;
-    uint64_t door = atomic_load(&taker->door), serial = next_serial(taker);
+    uint64_t door = atomic_load(&taker->door);
     if (lane->sealed || gi_door_inside(door) > 0 || lane->marked_at != gi_turn_launches(turn, door))
         return;
-    lane->sealed = atomic_compare_exchange_strong(
-        &taker->door, &door, serial << GI_DOOR_SERIAL_SHIFT | (uint32_t)door);
-    if (lane->sealed) taker->serial = (uint32_t)serial;
+    lane->sealed =
+        atomic_compare_exchange_strong(&taker->door, &door, next_door(door) | (uint32_t)door);
 }
 
 void gi_turn_shut(gi_turn *turn) {
@@ -167,7 +165,7 @@ bool gi_turn_end(gi_turn *turn) {
     gi_turn_shut(turn);
     if (gi_door_inside(atomic_load(&taker->door)) > 0) return false;
     for (unsigned i = 0; i < turn->lane_count; i++)
-        if (turn->lanes[i].ours) gi_lane_mark(turn, &turn->lanes[i], turn->lanes[i].stream, 0);
+        if (turn->lanes[i].ours) gi_lane_mark(turn, &turn->lanes[i], 0);
     turn->estimate = gi_shares_end(&turns->shares, &taker->share, turn->launches);
     taker->open = NULL;
     gi_taker_review(taker);

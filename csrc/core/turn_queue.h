@@ -14,7 +14,7 @@ enum { GI_MOST_LANES = 8 };
 /* A stream's part in a turn. */
 typedef struct {
     uint64_t stream_id;
-    void *stream; /* of no use unless it is `ours` */
+    void *stream; /* unless it is `ours`, only for a call that is inside the turn */
     void *end;
     bool ours;
     uint64_t marked_at; /* the turn's launches when `end` was last recorded, or 0 */
@@ -60,6 +60,10 @@ struct gi_turns {
 
 static inline uint64_t gi_door_inside(uint64_t door) { return door % GI_DOOR_LAUNCH; }
 
+static inline bool gi_is_promised(const gi_taker *taker) {
+    return atomic_load(&taker->door) & GI_DOOR_PROMISED;
+}
+
 gi_turn *gi_queue_head(const gi_turns *turns); /* the first that is no stray */
 bool gi_turn_is_overdue(const gi_turn *turn);
 bool gi_turn_is_forfeit(const gi_turn *turn);
@@ -70,7 +74,7 @@ int gi_turn_begin(gi_taker *taker, gi_stream *stream, unsigned allowance);
 int gi_turn_join(gi_turn *turn, gi_stream *stream);
 
 gi_lane *gi_turn_lane(gi_turn *turn, const gi_stream *stream);
-void gi_lane_mark(gi_turn *turn, gi_lane *lane, void *stream, uint64_t callers_inside);
+void gi_lane_mark(gi_turn *turn, gi_lane *lane, uint64_t callers_inside);
 void gi_lane_seal(gi_turn *turn, gi_lane *lane);
 void gi_lane_open(gi_turn *turn, gi_stream *stream);
 void gi_turn_shut(gi_turn *turn);

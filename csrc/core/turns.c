@@ -122,10 +122,6 @@ void **gi_taker_event(gi_taker *taker) {
 
 /* ---- Asking ---- */
 
-static bool is_promised(const gi_taker *taker) {
-    return atomic_load(&taker->door) & GI_DOOR_PROMISED;
-}
-
 static bool has_launches_left(const gi_taker *taker) {
     return gi_door_left(atomic_load(&taker->door)) > 0;
 }
@@ -163,10 +159,10 @@ static int contend(gi_taker *taker, gi_request *request, bool blocking) {
     request->rings_seen = atomic_load(&taker->bell);
     request->imminent = taker->open && !gi_turn_end(taker->open);
     if (request->imminent) return GI_NOT_YET;
-    if (blocking && turns->holder != taker && !is_promised(taker)) pass_over_own_thread(taker);
+    if (blocking && turns->holder != taker && !gi_is_promised(taker)) pass_over_own_thread(taker);
     gi_queue_retire(turns);
     gi_queue_grant(turns, taker);
-    return turns->holder == taker || is_promised(taker) ? GI_ADMITTED : GI_NOT_YET;
+    return turns->holder == taker || gi_is_promised(taker) ? GI_ADMITTED : GI_NOT_YET;
 }
 
 static int begin(gi_taker *taker, gi_request *request) {
@@ -206,7 +202,7 @@ static int admit(gi_taker *taker, gi_request *request) {
 
 static void withdraw(gi_taker *taker, gi_request *request) {
     stop_asking(taker, request);
-    if (taker->share.waiters == 0 && !is_promised(taker)) give_back_grant(taker);
+    if (taker->share.waiters == 0 && !gi_is_promised(taker)) give_back_grant(taker);
 }
 
 int gi_turn_try(gi_taker *taker, gi_request *request) {
@@ -227,7 +223,7 @@ int gi_turn_book(gi_taker *taker, gi_request *request) {
     int status = GI_ADMITTED;
     if (!taker->weighted)
         status = GI_UNWEIGHTED;
-    else if (!has_launches_left(taker) && !is_promised(taker))
+    else if (!has_launches_left(taker) && !gi_is_promised(taker))
         status = contend(taker, request, false);
     if (status == GI_ADMITTED) {
         atomic_fetch_or(&taker->door, GI_DOOR_PROMISED);
@@ -251,7 +247,7 @@ void gi_turn_mark_and_leave(gi_taker *taker, gi_stream *stream) {
     pthread_mutex_lock(&taker->turns->mutex);
     gi_lane *lane = gi_turn_lane(taker->open, stream);
     lane->marked_at = 0;
-    gi_lane_mark(taker->open, lane, stream->handle, 1);
+    gi_lane_mark(taker->open, lane, 1);
     gi_turn_leave(taker);
     pthread_mutex_unlock(&taker->turns->mutex);
 }
@@ -263,7 +259,7 @@ void gi_turn_mark(gi_taker *taker, gi_stream *stream, bool for_good) {
         return;
     gi_lane *lane = gi_turn_lane(taker->open, stream);
     if (lane && lane->ours) {
-        gi_lane_mark(taker->open, lane, stream->handle, 0);
+        gi_lane_mark(taker->open, lane, 0);
         gi_lane_seal(taker->open, lane);
         lane->ours = !for_good;
     }

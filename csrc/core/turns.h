@@ -41,7 +41,6 @@ typedef struct {
     void *owner;
     gi_turn *open, *spare;
     uint64_t thread; /* the last to ask */
-    uint32_t serial;
     unsigned strays;
     bool member, weighted;
 } gi_taker;

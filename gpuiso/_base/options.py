@@ -107,12 +107,12 @@ def check_count(value: Any, what: str, least: int = 1) -> int:
     return count
 
 
-def check_positive(value: Any, what: str) -> float:
+def check_positive(value: Any, what: str, kind: str = "number") -> float:
     """Returns `value` as a float, if it is a finite number above zero."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{what} must be a number, not {type(value).__name__}")
+        raise TypeError(f"{what} must be a {kind}, not {type(value).__name__}")
     if not 0 < float(value) < math.inf:
-        raise ValueError(f"{what} must be a finite number above zero, not {value}")
+        raise ValueError(f"{what} must be a finite {kind} above zero, not {value}")
     return float(value)
 
 

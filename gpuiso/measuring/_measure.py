@@ -8,10 +8,9 @@ import random
 import sys
 import time
 from collections.abc import Callable, Mapping
-from numbers import Real
 
 from gpuiso import BoundLaunch, Tenant
-from gpuiso._base.options import check_count
+from gpuiso._base.options import check_count, check_positive
 from gpuiso.measuring._candidate import Candidate, Work, check_callable
 from gpuiso.measuring._comparison import Comparison
 from gpuiso.measuring._flushing import Flusher
@@ -76,11 +75,7 @@ def compare(
 def _seconds_in(duration: object) -> float:
     if duration is None:
         return math.inf
-    if isinstance(duration, bool) or not isinstance(duration, Real):
-        raise TypeError(f"duration must be a number of seconds, not {type(duration).__name__}")
-    if not 0 < float(duration) < math.inf:
-        raise ValueError(f"duration must be a finite number of seconds above 0, not {duration}")
-    return float(duration)
+    return check_positive(duration, "duration", "number of seconds")
 
 
 def _take_turns(

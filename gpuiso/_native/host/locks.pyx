@@ -71,11 +71,11 @@ cdef class Lock:
 
     cdef int acquire(self) except -1:
         cdef double deadline = INFINITY
-        cdef const gi_clock* clock = this_thread().clock
-        cdef long long microseconds = MICROSECONDS_BETWEEN_SIGNAL_CHECKS if clock == NULL else 0
         cdef bint acquired
         if self.try_acquire():
             return 0
+        cdef const gi_clock* clock = this_thread().clock
+        cdef long long microseconds = MICROSECONDS_BETWEEN_SIGNAL_CHECKS if clock == NULL else 0
         if not self.in_order(this_thread()):
             deadline = 0 if self.held_here() else gi_now() + SECONDS_OUT_OF_ORDER
         while gi_now() < deadline:

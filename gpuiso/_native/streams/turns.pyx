@@ -161,8 +161,6 @@ cdef class Turns:
         cdef double value = weight or 0
         cdef bint done
         if not self.enrolled:
-            if weight is None:
-                return 0
             gi_taker_init(
                 &self.taker, turns_of(self.context.device), &DRIVER_CALLS, &self.context.ref)
             self.enrolled = self.ever_weighted = True
@@ -194,7 +192,6 @@ cdef class Turns:
         """Whether the next launch will get its turn at once. If not, the request stands."""
         cdef int status = GI_UNWEIGHTED
         if self.enrolled:
-            request.clock = this_thread().clock
             with nogil:
                 status = gi_turn_book(&self.taker, request)
         if status == GI_NO_MEMORY:
