@@ -128,16 +128,16 @@ void gi_shares_ask(gi_shares *shares, gi_share *share) {
     update(shares, share);
 }
 
+/* It stays in the tournament until it wins, since it will usually have asked again by then. */
 void gi_shares_withdraw(gi_shares *shares, gi_share *share) {
     share->waiters--;
     shares->waiters--;
-    update(shares, share);
 }
 
 gi_share *gi_shares_next(gi_shares *shares) {
     for (gi_share *first; shares->count > 0 && (first = shares->tournament[1].share);) {
         if (entry_of(shares, first).share) return first;
-        update(shares, first); /* It is late. */
+        update(shares, first); /* It has withdrawn, or is late. */
     }
     return NULL;
 }
