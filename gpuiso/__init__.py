@@ -16,17 +16,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from gpuiso._base.params import Param
-from gpuiso._base.types import (
-    DeviceInfo,
-    DeviceMemEntry,
-    InstanceId,
-    IsolationKind,
-    KernelAttributes,
-    Priority,
-    RuntimeStats,
-    TenantStats,
-    WorkloadKind,
-)
+from gpuiso._base.types import DeviceMemEntry, InstanceId, IsolationKind, Priority, WorkloadKind
 from gpuiso._native.buffers.buffer import Buffer
 from gpuiso._native.device.discovery import emulator_path
 from gpuiso._native.launch.bound import BoundLaunch
@@ -53,7 +43,7 @@ from gpuiso.errors import (
     UnsupportedError,
     WorkerCrashedError,
 )
-from gpuiso.runtime import Runtime
+from gpuiso.runtime import Runtime, devices
 from gpuiso.tenant import Tenant
 
 __version__ = "0.1.0"
@@ -64,6 +54,7 @@ for _former in ("_measure", "_params", "_types"):
 
 # These load on first use, which keeps `import gpuiso` close to numpy's own time.
 _ON_DEMAND = {
+    "gpuiso._base.reports": ("DeviceInfo", "KernelAttributes", "RuntimeStats", "TenantStats"),
     "gpuiso._native.launch.dispatch": ("TritonKernel", "TritonLauncher"),
     "gpuiso.measuring": ("Comparison", "Measurement", "Timing", "compare", "measure"),
     "gpuiso.sandbox": ("Sandbox",),
@@ -80,6 +71,7 @@ _ON_DEMAND = {
 }
 
 if _typing.TYPE_CHECKING:
+    from gpuiso._base.reports import DeviceInfo, KernelAttributes, RuntimeStats, TenantStats
     from gpuiso._native.launch.dispatch import TritonKernel, TritonLauncher
     from gpuiso.measuring import Comparison, Measurement, Timing, compare, measure
     from gpuiso.sandbox import Sandbox
@@ -100,6 +92,8 @@ else:
             if name in names:
                 globals()[name] = value = getattr(_importlib.import_module(module), name)
                 return value
+        if name == "ray":
+            return _importlib.import_module("gpuiso.ray")
         raise AttributeError(f"module 'gpuiso' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
@@ -162,6 +156,7 @@ __all__ = [
     "WorkerCrashedError",
     "WorkloadKind",
     "compare",
+    "devices",
     "emulator_path",
     "measure",
 ]

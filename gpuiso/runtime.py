@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from gpuiso._base import log
 from gpuiso._base.options import TenantOptions, check_count, check_type
 from gpuiso._base.sizes import parse_size
-from gpuiso._base.types import DeviceInfo, IsolationKind, Priority, RuntimeStats
+from gpuiso._base.types import IsolationKind, Priority
 from gpuiso._native.buffers.buffer import Buffer, owner_of, share, state_of
+from gpuiso._native.buffers.peer_copy import copy_between_tenants
 from gpuiso._native.device.discovery import find_driver
+from gpuiso._native.device.driver import Device
 from gpuiso._native.device.partition import SpareSms
 from gpuiso._native.host.worker import deferred
 from gpuiso._native.memory.heap import Budget
@@ -19,7 +22,34 @@ from gpuiso._registries import KernelRegistry, MemoryRegistry
 from gpuiso.errors import InvalidHandleError, OwnershipError
 from gpuiso.tenant import Tenant
 
+if TYPE_CHECKING:
+    from gpuiso._base.reports import DeviceInfo, RuntimeStats
+
 _SECONDS_FOR_SHARES = 1
+
+
+def devices(driver: str | os.PathLike[str] | None = None) -> list[DeviceInfo]:
+    """Describes each device, without making a context. Its index is the number that Runtime takes.
+
+    `driver` is as for Runtime.
+    """
+    opened = find_driver(driver)
+    return [_describe(opened.device(ordinal)) for ordinal in range(opened.device_count())]
+
+
+def _describe(device: Device) -> DeviceInfo:
+    from gpuiso._base.reports import DeviceInfo
+
+    return DeviceInfo(
+        name=device.name,
+        driver_version=device.driver.version,
+        emulated=device.driver.emulated,
+        mps=device.mps,
+        total_memory=device.total_memory,
+        sm_count=device.sm_count,
+        compute_capability=device.compute_capability,
+        l2_cache_bytes=device.l2_cache_bytes,
+    )
 
 
 class Runtime:
@@ -47,22 +77,18 @@ class Runtime:
         self._roster = Roster()
         self._memory = MemoryRegistry(self._roster.with_id)
         self._kernels = KernelRegistry(self._roster.with_id)
-        log.info("opened device %d (%s) with %s", ordinal, self.info.name, self._device.driver.path)
+        info = self.info  # This loads the reports' module now, and not in a signal handler.
+        log.info("opened device %d (%s) with %s", ordinal, info.name, self._device.driver.path)
+
+    @property
+    def device(self) -> int:
+        """The device's number, which is its index in devices()."""
+        return self._device.ordinal
 
     @property
     def info(self) -> DeviceInfo:
         """The device and its driver."""
-        device = self._device
-        return DeviceInfo(
-            name=device.name,
-            driver_version=device.driver.version,
-            emulated=device.driver.emulated,
-            mps=device.mps,
-            total_memory=device.total_memory,
-            sm_count=device.sm_count,
-            compute_capability=device.compute_capability,
-            l2_cache_bytes=device.l2_cache_bytes,
-        )
+        return _describe(self._device)
 
     @property
     def memory(self) -> MemoryRegistry:
@@ -144,6 +170,20 @@ class Runtime:
         self._refuse_stranger(owner_of(check_type(buffer, Buffer, "buffer")))
         return share(buffer, borrower)
 
+    def copy(self, dst: Buffer, src: Buffer) -> None:
+        """Queues a copy between any two tenants' buffers, of the same size and dtype.
+
+        One may belong to another runtime, on any device. The copy comes after the work queued on
+        both buffers so far, and before their later work. The host does not wait for it.
+        """
+        target = owner_of(check_type(dst, Buffer, "dst"))
+        source = owner_of(check_type(src, Buffer, "src"))
+        self._roster.check_open()
+        if self._roster.with_id(source.context.owner) is None:
+            source.context.check_open()
+            self._refuse_stranger(target)
+        copy_between_tenants(dst, src)
+
     def _own(self, tenant: Tenant) -> TenantState:
         state = state_of(check_type(tenant, Tenant, "tenant"))
         self._refuse_stranger(state)
@@ -168,6 +208,8 @@ class Runtime:
 
     def stats(self) -> RuntimeStats:
         """Returns the totals of its tenants' counters."""
+        from gpuiso._base.reports import RuntimeStats
+
         tenants, launches, rejections, faults, seconds = self._roster.snapshot()
         each = [tenant.stats() for tenant in tenants]
         bills = [seconds]

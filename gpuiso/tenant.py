@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from gpuiso import _adopt
 from gpuiso._base.arrays import layout
-from gpuiso._base.types import InstanceId, IsolationKind, Priority, TenantStats
+from gpuiso._base.types import InstanceId, IsolationKind, Priority
 from gpuiso._native.buffers.buffer import Allocator, Buffer
 from gpuiso._native.buffers.pinned import pinned_array
 from gpuiso._native.device.registry import find_buffer, find_kernel
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
     from gpuiso._base.files import Source
+    from gpuiso._base.reports import TenantStats
     from gpuiso._images.contents import Image
     from gpuiso._native.launch.dispatch import TritonKernel
     from gpuiso._native.tenant.state import TenantState

@@ -65,6 +65,8 @@
     GI_SYMBOL(X, cuMemcpyHtoDAsync, 3020, CUdeviceptr, const void *, size_t, CUstream) \
     GI_SYMBOL(X, cuMemcpyDtoHAsync, 3020, void *, CUdeviceptr, size_t, CUstream) \
     GI_SYMBOL(X, cuMemcpyDtoDAsync, 3020, CUdeviceptr, CUdeviceptr, size_t, CUstream) \
+    GI_SYMBOL(X, cuMemcpyPeerAsync, 4000, CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, \
+        CUstream) \
     GI_SYMBOL(X, cuMemsetD8Async, 3020, CUdeviceptr, unsigned char, size_t, CUstream) \
     GI_SYMBOL(X, cuMemsetD16Async, 3020, CUdeviceptr, unsigned short, size_t, CUstream) \
     GI_SYMBOL(X, cuMemsetD32Async, 3020, CUdeviceptr, unsigned int, size_t, CUstream) \

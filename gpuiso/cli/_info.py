@@ -13,6 +13,7 @@ from gpuiso._base.options import reason_of
 from gpuiso._base.sizes import format_size
 from gpuiso._images.nvcc import find_nvcc
 from gpuiso._images.nvrtc import nvrtc_version
+from gpuiso._images.targets import release_of
 from gpuiso._internal import find_driver
 
 # Each feature is tried, by making a tenant that asks for it.
@@ -80,7 +81,7 @@ def _print_report(report: dict[str, Any]) -> None:
     print(f"gpuiso {report['version']}")
     _print_features(report["features"])
     if driver := report["driver"]:
-        major, minor = divmod(driver["version"] // 10, 100)
+        major, minor = release_of(driver["version"])
         kind = "the emulator, which runs kernels on the CPU" if driver["emulated"] else "NVIDIA's"
         print(f"Driver: {kind}; CUDA {major}.{minor}; {driver['path']}")
     for device in report["devices"]:

@@ -247,8 +247,9 @@ def test_importing_opens_no_driver_and_nothing_optional():
         maps = open("/proc/self/maps").read()
         print("libcuda" in maps, "libgpuiso_emulator" in maps)
         print({"asyncio", "multiprocessing", "cuda", "prometheus_client"} & set(sys.modules))
+        print({"cloudpickle", "ray", "gpuiso._base.reports"} & set(sys.modules))
     """
-    assert run_quietly(script) == "False False\nset()\n"
+    assert run_quietly(script) == "False False\nset()\nset()\n"
 
 
 @pytest.mark.no_gpu

@@ -118,6 +118,23 @@ def test_a_kernel_cannot_reach_another_devices_memory(cuda):
         cuda.cuCtxSynchronize()
 
 
+@pytest.mark.emulator(devices=2)
+def test_only_a_peer_copy_with_the_right_contexts_reaches_another_device(cuda):
+    source, far = cuda.word(7), cuda.cuDevicePrimaryCtxRetain(1)
+    cuda.cuCtxSetCurrent(far)
+    target = cuda.word()
+    with fails(1):
+        cuda.cuMemcpyDtoDAsync(target, source, 4, 0)
+    with fails(1):
+        cuda.cuMemcpyPeerAsync(target, cuda.primary, source, far, 4, 0)
+    with fails(1):
+        cuda.cuMemcpyPeerAsync(target, far, source, cuda.primary, 1 << 20, 0)
+    with fails(201):
+        cuda.cuMemcpyPeerAsync(target, far, source, 0, 4, 0)
+    cuda.cuMemcpyPeerAsync(target, far, source, cuda.primary, 4, 0)
+    assert cuda.read(target) == 7
+
+
 def test_the_last_release_resets_the_primary_context(cuda):
     word, stream = cuda.word(), cuda.stream()
     cuda.cuDevicePrimaryCtxRetain(0)

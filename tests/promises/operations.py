@@ -82,6 +82,12 @@ def share(scene):
         scene.runtime.share(scene.x, borrower).item()
 
 
+def copy_both_ways(scene):
+    with scene.runtime.create_tenant(str(next(NAMES)), isolation="context_isolated") as far:
+        there = far.empty(1, "u4")
+        scene.runtime.copy(there, scene.x), scene.runtime.copy(scene.y, there)
+
+
 def outlive_the_owner(scene):
     with scene.runtime.create_tenant(str(next(NAMES))) as owner:
         shared = scene.runtime.share(owner.zeros(1, "u4"), scene.tenant)
@@ -159,6 +165,7 @@ OPERATIONS = {
     "replace at the limits": replace_at_the_limits,
     "fault and cancel": fault_and_cancel,
     "share": share,
+    "copy between tenants": copy_both_ways,
     "share and outlive the owner": outlive_the_owner,
     "fill": lambda s: [s.tenant.empty(4, item).fill(1.1) for item in ("f2", "f8")],
     "views": lambda s: s.x.view("u2").reshape(2, 1)[1].item(),

@@ -13,7 +13,7 @@ static CUresult find_place(Space space, uint64_t address, size_t size, Side side
     REQUIRE(address != 0 && !(side == HOST && on_device), INVALID_VALUE);
     REQUIRE(region || (side != DEVICE && !on_device), INVALID_VALUE);
     REQUIRE(!region || size <= region->base + region->size - address, INVALID_VALUE);
-    *place = (Place){address, on_device ? ON_DEVICE : region ? PINNED : PAGEABLE};
+    *place = (Place){address, on_device ? ON_DEVICE : region ? PINNED : PAGEABLE, space};
     return CUDA_SUCCESS;
 }
 
@@ -25,6 +25,19 @@ static CUresult submit_and_wait(Stream *stream, Op *op) {
     return result;
 }
 
+static Op *new_copy(Place to, Place from, size_t size, bool staged) {
+    if (to.address - from.address < size || from.address - to.address < size)
+        undefined_behaviour("the ranges at %p and %p overlap", (void *)to.address,
+                            (void *)from.address);
+    Op *op = op_new(OP_COPY, staged ? size : 0);
+    if (staged)
+        from.address = (uintptr_t)memcpy(op->payload, (void *)from.address, size);
+    op->copy.to = to;
+    op->copy.from = from;
+    op->copy.size = size;
+    return op;
+}
+
 static CUresult copy(uint64_t to_address, Side to_side, uint64_t from_address, Side from_side,
                      size_t size, CUstream stream_handle, Form form) {
     Stream *stream;
@@ -34,18 +47,9 @@ static CUresult copy(uint64_t to_address, Side to_side, uint64_t from_address, S
     Place to, from;
     TRY(find_place(stream->space, to_address, size, to_side, &to));
     TRY(find_place(stream->space, from_address, size, from_side, &from));
-    if (to_address - from_address < size || from_address - to_address < size)
-        undefined_behaviour("the ranges at %p and %p overlap", (void *)to_address,
-                            (void *)from_address);
-
     bool staged = from.residence == PAGEABLE && to.residence == ON_DEVICE &&
                   size <= STAGING_SIZE && !stream->capture;
-    Op *op = op_new(OP_COPY, staged ? size : 0);
-    if (staged)
-        from.address = (uintptr_t)memcpy(op->payload, (void *)from_address, size);
-    op->copy.to = to;
-    op->copy.from = from;
-    op->copy.size = size;
+    Op *op = new_copy(to, from, size, staged);
 
     bool pageable = to.residence == PAGEABLE || from.residence == PAGEABLE;
     bool involves_host = to.residence != ON_DEVICE || from.residence != ON_DEVICE;
@@ -95,6 +99,31 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream 
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
     ENTER(cuMemcpyDtoDAsync_v2);
     return copy(to, DEVICE, from, DEVICE, size, stream, ASYNCHRONOUS);
+}
+
+/* Each end must be device memory of the context that is named with it. */
+static CUresult find_peer(CUcontext handle, uint64_t address, size_t size, Place *place) {
+    Context *context;
+    REQUIRE(handle, INVALID_CONTEXT);
+    TRY(context_get(handle, &context));
+    if (size == 0)
+        return CUDA_SUCCESS;
+    TRY(find_place(context->space, address, size, DEVICE, place));
+    REQUIRE(place->residence == ON_DEVICE, INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr to_address, CUcontext to_context, CUdeviceptr from_address,
+                           CUcontext from_context, size_t size, CUstream stream_handle) {
+    ENTER(cuMemcpyPeerAsync);
+    Stream *stream;
+    Place to = {0}, from = {0};
+    TRY(stream_get_in_current(stream_handle, &stream));
+    TRY(find_peer(to_context, to_address, size, &to));
+    TRY(find_peer(from_context, from_address, size, &from));
+    if (size == 0)
+        return CUDA_SUCCESS;
+    return stream_submit(stream, new_copy(to, from, size, false));
 }
 
 /* ---- Fills ---- */

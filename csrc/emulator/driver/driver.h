@@ -170,6 +170,7 @@ typedef enum { ON_DEVICE, PINNED, PAGEABLE } Residence;
 typedef struct {
     uint64_t address;
     Residence residence;
+    Space space; /* where the address means something: in a peer copy, not the stream's */
 } Place;
 
 typedef enum {

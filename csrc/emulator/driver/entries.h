@@ -128,6 +128,8 @@ ENTRY(cuMemcpyAsync, , 4000, CONTEXT, CUdeviceptr, CUdeviceptr, size_t, CUstream
 ENTRY(cuMemcpyHtoDAsync, _v2, 3020, CONTEXT, CUdeviceptr, const void *, size_t, CUstream)
 ENTRY(cuMemcpyDtoHAsync, _v2, 3020, CONTEXT, void *, CUdeviceptr, size_t, CUstream)
 ENTRY(cuMemcpyDtoDAsync, _v2, 3020, CONTEXT, CUdeviceptr, CUdeviceptr, size_t, CUstream)
+ENTRY(cuMemcpyPeerAsync, , 4000, CONTEXT, CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t,
+      CUstream)
 ENTRY(cuMemsetD8, _v2, 3020, CONTEXT, CUdeviceptr, unsigned char, size_t)
 ENTRY(cuMemsetD32, _v2, 3020, CONTEXT, CUdeviceptr, unsigned, size_t)
 ENTRY(cuMemsetD8Async, , 3020, CONTEXT, CUdeviceptr, unsigned char, size_t, CUstream)

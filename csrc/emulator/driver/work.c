@@ -58,7 +58,7 @@ static CUresult locate(Job *job, Place place, size_t size, bool overwrite, void 
         *host = (void *)place.address;
         return CUDA_SUCCESS;
     }
-    const Region *region = region_seen_from(job->space, place.address);
+    const Region *region = region_seen_from(place.space, place.address);
     if (!region || size > region->base + region->size - place.address) {
         snprintf(job->message, MESSAGE_SIZE, "a copy or fill reached freed memory at %p",
                  (void *)place.address);

@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
-from ..device.cuda cimport CUdeviceptr, CUresult, CUstream, gi_api
+from ..device.cuda cimport CUcontext, CUdeviceptr, CUresult, CUstream, gi_api
 from ..host.interpreter cimport tuple_items
 from ..streams.fence cimport begin_wait, end_wait
 from ..tenant.submit cimport AFTER_USERS, BLOCKING, HOST_MEMORY, Enqueue, Work, submit
@@ -20,6 +20,10 @@ cdef dict MEMSETS = {1: "cuMemsetD8Async", 2: "cuMemsetD16Async", 4: "cuMemsetD3
 cdef struct Transfer:
     CUdeviceptr target, source
     size_t size
+
+cdef struct PeerCopy:
+    Transfer transfer
+    CUcontext target_context, source_context
 
 # The driver fills with units of up to 4 bytes. A longer pattern is written once, a unit at a time,
 # and then copied onto what follows it, doubling each time.
@@ -50,6 +54,13 @@ cdef CUresult enqueue_download(gi_api* api, CUstream stream, void* details) noex
 cdef CUresult enqueue_device_copy(gi_api* api, CUstream stream, void* details) noexcept nogil:
     cdef Transfer* copy = <Transfer*>details
     return api.cuMemcpyDtoDAsync(copy.target, copy.source, copy.size, stream)
+
+
+cdef CUresult enqueue_peer_copy(gi_api* api, CUstream stream, void* details) noexcept nogil:
+    cdef PeerCopy* copy = <PeerCopy*>details
+    return api.cuMemcpyPeerAsync(
+        copy.transfer.target, copy.target_context, copy.transfer.source, copy.source_context,
+        copy.transfer.size, stream)
 
 
 cdef size_t after_step(Fill* fill, size_t start) noexcept nogil:
@@ -136,20 +147,38 @@ cdef int download(Allocation source, StreamState stream, target, bint blocking) 
     return end_wait(source.tenant.fence, begun) if blocking else 0
 
 
-cdef int copy_on_device(
-    Allocation target, Allocation source, StreamState stream, bint blocking
-) except -1:
+cdef bint check_copy(Allocation target, Allocation source) except -1:
+    """Raises if the copy cannot be made. Returns whether it would move anything."""
     cdef size_t gap = max(target.address, source.address) - min(target.address, source.address)
-    cdef bint needed = target.byte_count != 0 and gap != 0
-    cdef Transfer copy = Transfer(target.address, source.address, target.byte_count)
     check_writable(target)
-    if needed and gap < target.byte_count:
+    if 0 < gap < target.byte_count:
         target.check_live()  # A freed buffer's address may be the other's by now.
         source.check_live()
         raise ValueError("the source and the destination overlap; copy through another buffer")
+    return target.byte_count != 0 and gap != 0
+
+
+cdef int copy_on_device(
+    Allocation target, Allocation source, StreamState stream, bint blocking
+) except -1:
+    cdef bint needed = check_copy(target, source)
+    cdef Transfer copy = Transfer(target.address, source.address, target.byte_count)
     return submit_transfer(
         (target, source), stream, enqueue_device_copy, "cuMemcpyDtoDAsync", &copy, needed,
         BLOCKING if blocking and needed else 0)
+
+
+cdef int copy_from_peer(Allocation target, Allocation source, StreamState stream) except -1:
+    """Queues a copy as the target's tenant. Holding and ordering the source is the caller's job."""
+    cdef PeerCopy copy = PeerCopy(
+        Transfer(target.address, source.address, target.byte_count),
+        target.tenant.context.ref.handle, source.tenant.context.ref.handle)
+    if copy.target_context == copy.source_context:
+        return submit_transfer(
+            (target,), stream, enqueue_device_copy, "cuMemcpyDtoDAsync", &copy.transfer, 1,
+            AFTER_USERS)
+    return submit_transfer(
+        (target,), stream, enqueue_peer_copy, "cuMemcpyPeerAsync", &copy, 1, AFTER_USERS)
 
 
 cdef int fill(Allocation target, StreamState stream, bytes item) except -1:

@@ -214,6 +214,8 @@ cdef extern from "binding/cuda_api.h" nogil:
         CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) nogil
         CUresult cuMemcpyDtoHAsync(void*, CUdeviceptr, size_t, CUstream) nogil
         CUresult cuMemcpyDtoDAsync(CUdeviceptr, CUdeviceptr, size_t, CUstream) nogil
+        CUresult cuMemcpyPeerAsync(
+            CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream) nogil
         CUresult cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream) nogil
         CUresult cuMemsetD16Async(CUdeviceptr, unsigned short, size_t, CUstream) nogil
         CUresult cuMemsetD32Async(CUdeviceptr, unsigned int, size_t, CUstream) nogil

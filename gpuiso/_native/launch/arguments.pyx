@@ -433,5 +433,6 @@ cdef int refuse_range(Signature signature, Py_ssize_t index, arg) except -1:
     limits = "float" if number.family == REAL else f"integer, -2**{bits - 1} to 2**{bits} - 1"
     shown = "the value" if isinstance(arg, int) and arg.bit_length() > 128 else arg
     raise OverflowError(
-        f"{describe(signature, index)}: {shown} is beyond the range of a {bits}-bit {limits}"
+        f"{describe(signature, index)}: {shown} is beyond the range of "
+        f"{'an' if bits == 8 else 'a'} {bits}-bit {limits}"
     ) from None

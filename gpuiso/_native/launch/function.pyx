@@ -17,7 +17,6 @@ from collections.abc import Mapping
 
 from gpuiso._base.params import Param
 from gpuiso._base.sizes import format_size, parse_size
-from gpuiso._base.types import KernelAttributes
 from gpuiso.errors import LaunchConfigError, UnsupportedError
 
 
@@ -104,6 +103,7 @@ cdef Function load_function(
     function.shared_limit = max(context.device.max_shared_bytes - static_shared, 0)
     function.shared_allowed = function.attribute(
         cuda.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+    from gpuiso._base.reports import KernelAttributes
     function.attributes = KernelAttributes(
         max_threads_per_block=function.max_threads,
         registers=function.attribute(cuda.CU_FUNC_ATTRIBUTE_NUM_REGS),

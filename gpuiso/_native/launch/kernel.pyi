@@ -2,7 +2,8 @@ from collections.abc import Sequence
 from typing import SupportsIndex, TypeAlias, final
 
 from gpuiso._base.params import Param
-from gpuiso._base.types import InstanceId, KernelAttributes
+from gpuiso._base.reports import KernelAttributes
+from gpuiso._base.types import InstanceId
 from gpuiso._images.contents import Image
 from gpuiso._native.buffers.buffer import Buffer
 from gpuiso._native.device.registry import RegisteredKernel

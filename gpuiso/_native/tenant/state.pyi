@@ -4,7 +4,8 @@ from typing import final
 from typing_extensions import Self
 
 from gpuiso._base.options import TenantOptions
-from gpuiso._base.types import Priority, TenantStats
+from gpuiso._base.reports import TenantStats
+from gpuiso._base.types import Priority
 from gpuiso._native.device.context import TenantContext
 from gpuiso._native.device.driver import Device
 from gpuiso._native.device.partition import SpareSms

@@ -26,7 +26,7 @@ from weakref import ref
 
 from gpuiso._base import log
 from gpuiso._base.options import check_priority, not_granted
-from gpuiso._base.types import IsolationKind, Priority, TenantStats
+from gpuiso._base.types import IsolationKind, Priority
 from gpuiso.errors import ClosedError, DeviceFaultError, GpuIsoError, UnsupportedError
 
 # What closing gets for work that it has cancelled, or, under a shorter timeout, for giving back.
@@ -212,6 +212,7 @@ cdef class TenantState:
         return self.turns.seconds()
 
     def stats(self):
+        from gpuiso._base.reports import TenantStats
         seconds = self.gpu_seconds() if self.turns.weighted else None
         cdef gi_usage usage = self.heap.usage()
         cdef bint in_use = not self.heap.closed

@@ -1,0 +1,3 @@
+from gpuiso._native.buffers.buffer import Buffer
+
+def copy_between_tenants(target: Buffer, source: Buffer) -> None: ...
