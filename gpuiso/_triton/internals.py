@@ -384,3 +384,21 @@ def _ask_for_the_target(candidates: Iterable[Any], seen: set[int]) -> bool:
             if _ask_for_the_target(found, seen):
                 return True
     return False
+
+
+def reduce_for_pickle(function: object) -> Any:
+    """Triton's functions hold a lock, so one is sent as the call that made it."""
+    if isinstance(function, jit.JITFunction):
+        return type(function), (
+            function.fn,
+            function.version,
+            function.do_not_specialize,
+            function.do_not_specialize_on_alignment,
+            function.debug,
+            function.noinline,
+            function._repr,
+            function.launch_metadata,
+        )
+    if isinstance(function, jit.ConstexprFunction):
+        return type(function), (function.fn,)
+    return NotImplemented

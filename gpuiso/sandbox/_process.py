@@ -16,7 +16,9 @@ from typing import Any
 
 from gpuiso._internal import Lock, Worker, defer
 from gpuiso.errors import WorkerCrashedError
-from gpuiso.sandbox._messages import Kind, pack_error
+from gpuiso.sandbox._code import import_path
+from gpuiso.sandbox._messages import Kind
+from gpuiso.sandbox._outcomes import pack_error
 
 _BOOTSTRAP = """\
 import sys
@@ -26,10 +28,6 @@ main(int(descriptor), int(parent))
 """
 _SECONDS_TO_EXIT = 2.0
 _LONGEST_POLL = 3600.0
-
-
-def import_path() -> list[str]:
-    return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
 
 class WorkerProcess:
@@ -44,7 +42,7 @@ class WorkerProcess:
         self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
         self._failure: Exception | None = None
-        self._undelivered = self._killed = False
+        self._undelivered = self.killed = False
         self._lock = pid_lock  # keeps the pid from being reaped while it is signalled
         self._thread = Worker(background=True)
         self._connection, self._theirs = Pipe()
@@ -71,7 +69,7 @@ class WorkerProcess:
             except Exception as error:
                 self._failure = error
                 return True
-        if not self._killed:
+        if not self.killed:
             with contextlib.suppress(ChildProcessError):  # The program ignores SIGCHLD.
                 os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         self.kill()  # A process that a job started would keep the connection open.
@@ -118,7 +116,7 @@ class WorkerProcess:
     def kill(self) -> bool:
         """Kills it and whatever it started. A forked child leaves its parent's worker alone."""
         if os.getpid() == self._parent:
-            self._killed = True  # For one that has yet to be spawned.
+            self.killed = True  # For one that has yet to be spawned.
             guard = self._lock.if_free if self._lock.held_here() else self._lock.held
             with guard(), contextlib.suppress(ProcessLookupError):
                 if self._process is not None and self._process.returncode is None:

@@ -12,10 +12,10 @@ from concurrent.futures import Future
 from functools import partial
 from operator import attrgetter
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from gpuiso._base import log
-from gpuiso._internal import Lock, Worker, in_background
+from gpuiso._internal import Worker, in_background
 from gpuiso.errors import UnsupportedError
 
 _Result = TypeVar("_Result")
@@ -33,7 +33,7 @@ class _Completion(threading.Condition):
 
     def __init__(self) -> None:
         super().__init__()
-        self.done = False
+        self.started = self.done = False
         self._sleepers: list[SimpleQueue[None]] = []
 
     def __enter__(self) -> bool:
@@ -72,37 +72,58 @@ def refuse_in_background() -> None:
         )
 
 
-class JobQueue:
-    """Runs jobs in order on one thread, which also runs their futures' callbacks.
+def interrupted_call() -> UnsupportedError:
+    return UnsupportedError(
+        "a signal handler or finalizer cannot wait for a sandbox's job in the middle of another "
+        "call. Use submit(), and wait afterwards."
+    )
 
-    A callback that waits keeps that thread from the later jobs, so it runs them itself.
+
+class Holdable(Protocol):
+    def held_here(self) -> bool: ...
+
+
+class JobQueue:
+    """Starts jobs in order, `width` at a time, on threads that also run their futures' callbacks.
+
+    A callback that waits keeps its thread from the later jobs, so it runs them itself.
     """
 
-    def __init__(self, *locks: Lock) -> None:
+    def __init__(self, *locks: Holdable, width: int = 1) -> None:
         self._locks = locks  # that a job needs
-        self._thread = Worker()
+        self._threads = [Worker() for _ in range(width)]
+        self._resting = dict.fromkeys(self._threads)
         self._waiting: deque[_Entry] = deque()
-        self._taken: _Completion | None = None  # of the last job to leave the queue
+        self._unsettled: dict[_Completion, None] = {}  # until their callbacks have run
 
     def __bool__(self) -> bool:
-        return bool(self._unfinished())
+        return any(not completion.done for completion in self._unsettled.copy())
 
     def submit(self, job: Callable[[], _Result]) -> Future[_Result]:
         completion = _Completion()
         future: Future[_Result] = _JobFuture(completion, self._wait_for)
         try:
             self._waiting.append(_Entry(job, future, completion))
-            self._thread.submit(self._work_off)
+            self._unsettled[completion] = None
+            if completion.done:  # Its thread was quicker.
+                self._unsettled.pop(completion, None)
+            self._wake_a_thread()
         except BaseException:
             future.cancel()
+            self._unsettled.pop(completion, None)
             raise
         return future
 
     def wait(self) -> None:
         """Waits for the jobs submitted so far."""
-        if self._waiting or self._taken:
-            for completion in self._unfinished():
-                self._wait_for(completion)
+        for completion in self._unsettled.copy():
+            self._wait_for(completion)
+
+    def _wake_a_thread(self) -> None:
+        """A busy one looks at the queue again before it rests."""
+        if self._waiting and (resting := self._resting.copy()):
+            thread = resting.popitem()[0]
+            thread.submit(partial(self._work_off, thread))
 
     def _wait_for(self, completion: _Completion) -> None:
         if completion.done:
@@ -112,38 +133,35 @@ class JobQueue:
         if sys.is_finalizing():
             raise UnsupportedError("a sandbox's job cannot finish, since Python is exiting")
         # No other job can hold up the running one, so waiting for each in turn scans no queue.
-        jobs = [completion] if completion is self._taken else self._completions()
-        locks: list[Lock | _Completion] = [*self._locks, *jobs]
-        mid_job = self._thread.is_this_thread() and own is not self
+        jobs = [completion] if completion.started else [completion, *self._unsettled.copy()]
+        locks: list[Holdable] = [*self._locks, *jobs]
+        mid_job = own is not self and any(thread.is_this_thread() for thread in self._threads)
         if mid_job or any(lock.held_here() for lock in locks):
-            raise UnsupportedError(
-                "a signal handler or finalizer cannot wait for a sandbox's job in the middle of "
-                "another call. Use submit(), and wait afterwards."
-            )
-        self._thread.submit(self._work_off)  # The interrupted call may be the job's submit().
+            raise interrupted_call()
+        self._wake_a_thread()  # The interrupted call may be the job's submit().
         while not completion.done:
             if own is not None and own._waiting:
                 own._run_next()
             else:
                 completion.sleep(None if own is None else _SECONDS_BETWEEN_LOOKS)
 
-    def _completions(self) -> list[_Completion]:
-        waiting = [entry.completion for entry in self._waiting.copy()]
-        return [each for each in (self._taken, *waiting) if each]
-
-    def _unfinished(self) -> list[_Completion]:
-        return [each for each in self._completions() if not each.done]
-
-    def _work_off(self) -> bool:
+    def _work_off(self, thread: Worker) -> bool:
         while self._waiting:
-            self._run_next()
-        self._taken = None
+            del self._resting[thread]
+            try:
+                self._run_next()
+            finally:
+                self._resting[thread] = None
         return True
 
     def _run_next(self) -> None:
+        try:
+            job, future, completion = self._waiting.popleft()
+        except IndexError:  # Another thread took it.
+            return
+        completion.started = True
         outer, _callbacks.queue = getattr(_callbacks, "queue", None), None
-        job, future, self._taken = self._waiting[0]  # Before it leaves, so that wait() sees it.
-        del self._waiting[0]
+        self._wake_a_thread()  # Two quick submissions may have woken the same one.
         try:
             if future.set_running_or_notify_cancel():
                 settle = _outcome_of(job, future)
@@ -153,6 +171,7 @@ class JobQueue:
             log.exception("a callback of a sandbox's job failed")
         finally:
             _callbacks.queue = outer
+            self._unsettled.pop(completion, None)
 
 
 def _outcome_of(job: Callable[[], _Result], future: Future[_Result]) -> Callable[[], None]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import importlib
 import io
+import linecache
 import os
 import pickle
 import signal
@@ -17,7 +19,10 @@ from typing import Any
 from gpuiso._internal import state_of
 from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
 from gpuiso.runtime import Runtime
-from gpuiso.sandbox._messages import Job, Kind, Setup, not_importable, not_portable, pack_error
+from gpuiso.sandbox._code import Code, current_code
+from gpuiso.sandbox._jobs import Codec, not_importable, not_portable
+from gpuiso.sandbox._messages import Job, Kind, Setup
+from gpuiso.sandbox._outcomes import pack_error
 from gpuiso.tenant import Tenant
 
 _PR_SET_PDEATHSIG = 1
@@ -48,6 +53,10 @@ class _Worker:
     def __init__(self, connection: Connection, setup: Setup) -> None:
         self._connection = connection
         self._setup = setup
+        self._callers: Code | None = None  # as of its last job
+        self._own = current_code()
+        self._compared = False  # those two, since either changed
+        self._codec = Codec()  # of the job that is running
 
     def serve(self) -> None:
         try:
@@ -64,9 +73,9 @@ class _Worker:
             return self._send("unfit", pack_error(error))
         self._send("ready", [str(warning.message) for warning in caught])
         while True:
-            path, *fields = pickle.loads(self._connection.recv_bytes())
-            if path is not None:
-                sys.path[:] = path
+            code, *fields = pickle.loads(self._connection.recv_bytes())
+            if code is not None and not self._catch_up(code):
+                return self._send("outdated", None)
             kind, content = self._run(tenant, Job(*fields))
             self._send(kind, content)
             try:
@@ -74,6 +83,26 @@ class _Worker:
             except Exception as error:
                 self._connection.recv_bytes()
                 return self._send("unfit", pack_error(error))
+
+    def _catch_up(self, code: Code) -> bool:
+        """False if the caller has replaced a module that this process has imported."""
+        if self._callers is not None and code.outdates(self._callers, self._own):
+            return False
+        self._callers, self._compared = code, False
+        if self._setup.remote:  # The node's own packages come first.
+            sys.path += [entry for entry in code.path if entry not in sys.path]
+        else:
+            sys.path[:] = code.path
+        importlib.invalidate_caches()
+        return True
+
+    def _note_imports(self) -> None:
+        """Raises if this is another machine, with another version of the caller's code."""
+        if (own := current_code()) is not self._own or not self._compared:
+            self._own = own
+            if self._setup.remote and self._callers is not None:
+                self._callers.require_same(own)
+            self._compared = True
 
     def _new_tenant(self) -> Tenant:
         return self._runtime.create_tenant(**{"name": "sandbox", **self._setup.tenant_options})
@@ -83,14 +112,16 @@ class _Worker:
 
     def _run(self, tenant: Tenant, job: Job) -> tuple[Kind, object]:
         outcome: tuple[Kind, object]
+        self._codec = Codec()
         try:
             outcome = "returned", self._call(tenant, job)
         except Exception as error:
-            outcome = "raised", pack_error(error)
+            outcome = "raised", pack_error(error, self._codec)
         driver = state_of(tenant).context.device.driver
         try:
             tenant.close()
             driver.check_usable()  # So that a fault is charged to this job.
+            self._note_imports()  # The job may have imported more as it ran.
         except Exception as error:
             if isinstance(error, DeviceFaultError):
                 error = DeviceFaultError(
@@ -103,22 +134,29 @@ class _Worker:
         return outcome
 
     def _call(self, tenant: Tenant, job: Job) -> bytes:
+        for filename, lines in (job.sources or {}).items():
+            linecache.cache[filename] = 0, None, lines, filename  # for tracebacks, and for Triton
+        unpickler = _Unpickler(job.call, self._setup.main)
         try:
-            function = _Unpickler(job.function, self._setup.main).load()
+            function = unpickler.load()
         except Exception as error:
             raise not_importable(job.name, error) from error
         try:
-            args = _Unpickler(job.args, self._setup.main).load()
+            args, kwargs = unpickler.load()
         except Exception as error:
             raise not_portable(f"the arguments of {job.name}", error) from error
+        if job.sources is not None:
+            self._codec = Codec(unpickler.load())
+        if self._setup.remote:
+            self._note_imports()
         if job.timeout is not None:
             self._send("started", None)
         try:
-            result = function(tenant, *args)
+            result = function(tenant, *args, **kwargs)
         finally:
             _finish_work(tenant)
         try:
-            return pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
+            return self._codec.dumps(result)
         except Exception as error:
             raise not_portable(f"the result of {job.name}", error) from error
 

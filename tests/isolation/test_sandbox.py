@@ -7,10 +7,9 @@ import sys
 import textwrap
 import threading
 import tracemalloc
-from pathlib import Path
 
 import pytest
-import sandbox_jobs as jobs
+from support import jobs
 from support.peers import ON_HARDWARE
 from support.scripts import environment, is_running, run_python
 from support.threads import in_background, together, until
@@ -137,8 +136,10 @@ def test_a_function_that_the_worker_cannot_import_is_explained(sandbox, monkeypa
     def late(tenant):
         pass
 
-    with pytest.raises(TypeError, match=r"cannot import .*late.*top level"):
-        sandbox.run(late)
+    with monkeypatch.context() as without_the_extra:
+        without_the_extra.setitem(sys.modules, "cloudpickle", None)
+        with pytest.raises(TypeError, match=r"cannot import .*late.*top level.*\[cloudpickle\]"):
+            sandbox.run(late)
     late.__module__, late.__qualname__ = jobs.__name__, "late"
     monkeypatch.setattr(jobs, "late", late, raising=False)
     with pytest.raises(TypeError, match="cannot import late"):
@@ -199,12 +200,12 @@ def test_a_dropped_sandbox_ends_its_worker():
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_worker_never_outlives_its_parent(number):
     script = """if True:
-        import signal, gpuiso, sandbox_jobs
+        import signal, gpuiso
+        from support import jobs
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        gpuiso.Sandbox().run(sandbox_jobs.hang_with_the_gil)"""
+        gpuiso.Sandbox().run(jobs.hang_with_the_gil)"""
     with subprocess.Popen(
         [sys.executable, "-c", script],
-        cwd=Path(__file__).parent,
         env=environment(),
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

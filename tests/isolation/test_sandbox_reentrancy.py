@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import wait
 
 import pytest
-import sandbox_jobs as jobs
+from support import jobs
 from support.injection import Injection, at_each_point, interrupt
 from support.peers import ON_HARDWARE
 from support.scripts import is_running

@@ -85,3 +85,24 @@ def overrun(tenant, and_close):
     tenant.load_kernel(PROBES, "increment").launch(tenant.zeros(0, "u4"), grid=1, block=1)
     if and_close:
         tenant.close()
+
+
+def log_and_do(tenant, log, number, behaviour):
+    """Notes that it has begun, and where. Then it counts to `number`, or goes wrong."""
+    actor = os.getppid()
+    with open(f"/proc/{actor}/stat") as status, log.open("a") as file:
+        print(number, status.read().rpartition(")")[2].split()[1], actor, file=file)
+    match behaviour:
+        case "wait":
+            wait_for(tenant, log.with_name("go"))
+        case "raise":
+            raise Picky(number, 0)
+        case "fault":
+            launch_and_leave(tenant, "misaligned")
+        case "hang":
+            launch_and_leave(tenant, "spin", 100_000)
+        case "crash":
+            os._exit(3)
+        case "hoard":
+            tenant.alloc("3GiB")
+    return count_to(tenant, number)

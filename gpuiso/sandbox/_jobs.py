@@ -1,0 +1,154 @@
+"""Packs a job: by name where its worker can import it, and otherwise by value."""
+
+from __future__ import annotations
+
+import importlib.util
+import io
+import pickle
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from gpuiso.sandbox._code import Code, current_code
+from gpuiso.sandbox._messages import Job, describe_main
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Codec(NamedTuple):
+    """Pickles what a job sends back. `classes` came with it, or are None if it came by name."""
+
+    classes: list[type] | None = None
+
+    def dumps(self, value: object) -> bytes:
+        if self.classes is None:
+            return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        from gpuiso.sandbox._by_value import ReplyPickler
+
+        ReplyPickler(packed := io.BytesIO(), self.classes).dump(value)
+        return packed.getvalue()
+
+    def loads(self, packed: bytes) -> Any:
+        if self.classes is None:
+            return pickle.loads(packed)
+        from gpuiso.sandbox._by_value import ReplyUnpickler
+
+        return ReplyUnpickler(io.BytesIO(packed), self.classes).load()
+
+
+class PackedJob(NamedTuple):
+    """The caller's side of a job."""
+
+    job: Job
+    code: Code
+    codec: Codec
+
+
+def pack_job(
+    function: Callable[..., Any], arguments: Arguments, timeout: float | None, *, remote: bool
+) -> PackedJob:
+    """A `remote` worker cannot import the caller's script."""
+    if not callable(function):
+        raise TypeError(f"a job must be a function, not {type(function).__name__}")
+    if timeout is not None and not (timeout := float(timeout)) >= 0:
+        raise ValueError(f"timeout must be None or at least 0 seconds, not {timeout!r}")
+    name = getattr(function, "__qualname__", type(function).__name__)
+    _refuse_if_outdated(function)
+    interactive = hasattr(sys, "ps1") or not hasattr(sys.modules["__main__"], "__file__")
+    # At a prompt a name can be defined again at any time, so it does not say which code is meant.
+    ways = (
+        [_by_value] if remote else [_by_value, _by_name] if interactive else [_by_name, _by_value]
+    )
+    failures: dict[object, TypeError] = {}
+    for pack in ways:
+        if pack is _by_value and not _have_cloudpickle():
+            continue
+        if pack is _by_name and failures and not describe_main():
+            continue
+        try:
+            call, sources, codec = pack(name, function, arguments)
+        except TypeError as failure:
+            failures[pack] = failure
+        else:
+            job = Job(name, call, sources, timeout)
+            return PackedJob(job, current_code(watch_files=interactive), codec)
+    raise failures.get(_by_value) or failures[_by_name]
+
+
+def _have_cloudpickle() -> bool:
+    return bool(sys.modules.get("cloudpickle") or importlib.util.find_spec("cloudpickle"))
+
+
+def _by_name(name: str, function: object, arguments: Arguments) -> tuple[bytes, None, Codec]:
+    pickler = pickle.Pickler(call := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+    if _typed_at_a_prompt(function):  # The script may have an older function of this name.
+        raise not_importable(name, "it was defined in an interactive session")
+    try:
+        pickler.dump(function)
+    except Exception as error:
+        raise not_importable(name, error) from None
+    _dump_arguments(pickler, name, arguments)
+    return call.getvalue(), None, Codec()
+
+
+def _by_value(
+    name: str, function: object, arguments: Arguments
+) -> tuple[bytes, dict[str, list[str]], Codec]:
+    from gpuiso.sandbox._by_value import JobPickler
+
+    pickler = JobPickler(call := io.BytesIO())
+    try:
+        pickler.dump(function)
+    except Exception as error:
+        raise not_portable(f"{name}, with the variables that it uses,", error) from None
+    _dump_arguments(pickler, name, arguments)
+    classes = list(pickler.classes)
+    pickler.dump(classes)
+    return call.getvalue(), pickler.sources, Codec(classes)
+
+
+def _dump_arguments(pickler: pickle.Pickler, name: str, arguments: Arguments) -> None:
+    try:
+        pickler.dump(arguments)
+    except Exception as error:
+        raise not_portable(f"the arguments of {name}", error) from None
+
+
+def _typed_at_a_prompt(function: object) -> bool:
+    return (
+        isinstance(function, FunctionType)
+        and function.__module__ == "__main__"
+        and function.__globals__.get("__name__") == "__main__"
+        and function.__code__.co_filename.startswith("<")
+    )
+
+
+def _refuse_if_outdated(function: object) -> None:
+    if not isinstance(function, FunctionType) or function.__module__ == "__main__":
+        return
+    current = getattr(sys.modules.get(function.__module__), function.__qualname__, function)
+    if (
+        isinstance(current, FunctionType)
+        and current.__code__.co_name == function.__code__.co_name
+        and current is not function
+        and current.__code__ != function.__code__
+    ):
+        raise TypeError(
+            f"this {function.__qualname__} is from before module {function.__module__!r} was "
+            "reloaded. Import it again to run its new code."
+        )
+
+
+def not_importable(name: str, cause: object) -> TypeError:
+    advice = "Define it at the top level of a module that the worker can import"
+    if not _have_cloudpickle():
+        advice += ", or for lambdas and interactive sessions run: pip install 'gpuiso[cloudpickle]'"
+    return TypeError(f"the sandbox's worker cannot import {name}: {cause}. {advice}.")
+
+
+def not_portable(what: str, error: Exception) -> TypeError:
+    return TypeError(
+        f"{what} cannot pass between processes by pickle: {error}. Buffers and kernels stay in "
+        "their own process; pass numpy arrays and images."
+    )
