@@ -17,7 +17,7 @@ KERNELS := $(shell find tests/kernels gpuiso examples hardware -name '*.cu')
 
 .PHONY: demo build test lint bench kernels wheel check-install fuzz fuzz-ptx clean
 .PHONY: sanitize sanitize-threads sanitize-memory hardware-report hardware-rehearsal
-.PHONY: test-oldest-triton build-free-threaded test-free-threaded bench-free-threaded
+.PHONY: test-ray test-oldest-triton build-free-threaded test-free-threaded bench-free-threaded
 .DELETE_ON_ERROR:
 .NOTPARALLEL:  # The targets share one environment.
 .PRECIOUS: $(VENV)/.group-%
@@ -29,6 +29,10 @@ build: $(VENV)/.built
 
 test: build $(VENV)/.group-test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# `make test` runs these too, but skips them where no network namespace can be made. This fails.
+test-ray: build $(VENV)/.group-test
+	$(BIN)/python -m scripts.local_ray $(BIN)/python -m pytest tests/cluster $(PYTEST_ARGS)
 
 # The environment has the newest.
 test-oldest-triton: build $(VENV)/.group-test build/oldest-triton/triton
@@ -96,7 +100,7 @@ build/tsan/%: tests/native/%.c
 # These spend their time in NVIDIA's compilers, or in starting and awaiting other processes.
 NOT_SANITIZED := $(patsubst %,tests/cpp/test_%.py,cache headers options sources) \
 	tests/ecosystem/test_examples.py tests/isolation/test_sandbox.py tests/hardware_report \
-	tests/ptx/test_fenced_kernels.py
+	tests/ptx/test_fenced_kernels.py tests/isolation/test_sandbox_code.py tests/cluster
 
 # `make test` breaks into every point of every operation. The slower builds take a sample.
 SAMPLED := GPUISO_INJECTION_STRIDE=$${GPUISO_INJECTION_STRIDE:-4}

@@ -2,16 +2,22 @@
 
 The fence finds a kernel's bad accesses, even where its answer is right. The Sandbox is for what the
 fence cannot stop: a candidate's host code, and a kernel that is deadlocked at a barrier.
+
+With --ray, the candidates are spread over a pool on the Ray cluster that is already running.
 """
 
+from __future__ import annotations
+
+import argparse
 import ctypes
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+import gpuiso
 from gpuiso import (
     Buffer,
     DeviceFaultError,
@@ -53,17 +59,17 @@ CANDIDATES = [
 ]
 
 
-def attempt(tenant: Tenant, entry: str, prepare: HostCode) -> list[float]:
-    """Runs in the worker, which imports it from this file."""
+def attempt(tenant: Tenant, ptx: str, entry: str, prepare: HostCode) -> list[float]:
+    """Runs in a worker. It is given the PTX itself, since another machine may lack the file."""
     x = tenant.to_device(np.arange(N, dtype=np.float32))
     prepare(tenant, x)
-    tenant.load_kernel(HERE / "candidates.ptx", entry).launch(x, N, grid=1, block=N)
+    tenant.load_kernel(ptx, entry).launch(x, N, grid=1, block=N)
     return list(x.to_numpy())
 
 
-def verdict(sandbox: Sandbox, entry: str, prepare: HostCode) -> str:
+def verdict(future: Future[list[float]]) -> str:
     try:
-        result = sandbox.run(attempt, entry, prepare, timeout=3)
+        result = future.result()
     except KernelFaultError as fault:
         return f"faulty, {fault.kind} in line {fault.line}"
     except DeviceFaultError as fault:
@@ -88,15 +94,26 @@ def keep_computing(tenant: Tenant, stop: threading.Event) -> int:
     return rounds
 
 
+def open_sandbox(on_ray: bool) -> Sandbox | gpuiso.ray.SandboxPool:
+    if not on_ray:
+        return Sandbox(fenced=True, memory_limit="64MiB")
+    import ray
+
+    ray.init(address="auto")
+    return gpuiso.ray.SandboxPool(2, num_gpus=0.25, fenced=True, memory_limit="64MiB")
+
+
 def main() -> None:
-    stop = threading.Event()
-    with Runtime() as runtime, Sandbox(fenced=True, memory_limit="64MiB") as sandbox:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ray", action="store_true", help="use a pool in place of a Sandbox")
+    ptx, stop = (HERE / "candidates.ptx").read_text(), threading.Event()
+    with open_sandbox(parser.parse_args().ray) as sandbox, Runtime() as runtime:
         with ThreadPoolExecutor() as threads:
             rounds = threads.submit(keep_computing, runtime.create_tenant("resident"), stop)
             try:
-                for entry, prepare in CANDIDATES:
-                    outcome = verdict(sandbox, entry, prepare)
-                    print(f"{entry} with {prepare.__name__} host code: {outcome}")
+                futures = [sandbox.submit(attempt, ptx, *each, timeout=3) for each in CANDIDATES]
+                for (entry, prepare), future in zip(CANDIDATES, futures, strict=True):
+                    print(f"{entry} with {prepare.__name__} host code: {verdict(future)}")
             finally:
                 stop.set()
         print(f"Meanwhile the resident tenant got {rounds.result()} answers, all right.")

@@ -184,6 +184,7 @@ LAUNCHES = [f"bench/test_{name}.py" for name in ("launch", "steps", "triton", "a
 NO_GPU_IN_THEM = [
     "--ignore=bench/test_emulator_speed.py",
     "--ignore=bench/test_load_scaling.py",
+    "--ignore=bench/test_ray.py",
     "--deselect=bench/test_scale.py::test_host_memory",
     "--deselect=bench/test_shares.py::test_choosing",
     "--deselect=bench/test_threads.py::test_the_registrys_stripes",

@@ -28,6 +28,7 @@ LAYERS = (
     "measuring",
     "sandbox",
     "prometheus",
+    "ray",
     "testing",
     "cli",
     "__main__",

@@ -103,7 +103,10 @@ def test_the_triton_matmul_is_right(each_driver_version):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    # Ray is used only in a network namespace, so tests/cluster runs its page.
+    [page for page in PAGES if blocks(page, "python") and page.name != "ray.md"],
+    ids=lambda page: page.name,
 )
 def test_a_pages_python_runs_as_one_script(each_driver_version, page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))

@@ -1,0 +1,35 @@
+"""What a cluster can place. Ray itself would keep an impossible actor waiting for ever."""
+
+from __future__ import annotations
+
+import time
+
+import ray
+
+from gpuiso.errors import UnsupportedError
+
+_STEPS_IN_A_GPU = 10_000  # Ray's own resolution
+_SECONDS_FOR_GPUS_TO_COME_FREE = 10.0  # those of a pool that has just closed, for one
+
+
+def gpu_count() -> int:
+    return sum(int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"])
+
+
+def require_room(size: int, num_gpus: float) -> None:
+    asked = f"a pool of {size} actor(s) with num_gpus={num_gpus:g}"
+    steps = int(num_gpus * _STEPS_IN_A_GPU)
+    if size > (most := (gpus := gpu_count()) * (_STEPS_IN_A_GPU // steps)):
+        raise UnsupportedError(
+            f"{asked} can never be placed: the cluster has {gpus} GPU(s), which hold {most} such "
+            "actor(s). Ask for less, or add nodes first; an autoscaler does that on "
+            "ray.autoscaler.sdk.request_resources()."
+        )
+    deadline = time.monotonic() + _SECONDS_FOR_GPUS_TO_COME_FREE
+    while round((free := ray.available_resources().get("GPU", 0)) * _STEPS_IN_A_GPU) < size * steps:
+        if time.monotonic() > deadline:
+            raise UnsupportedError(
+                f"{asked} cannot be placed now: other actors or tasks hold all but {free:g} of "
+                f"the cluster's {gpus} GPU(s)"
+            )
+        time.sleep(0.05)
