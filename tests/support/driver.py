@@ -24,8 +24,8 @@ class RawDriver:
     def current_context(self):
         return self._get(c_void_p, "cuCtxGetCurrent")
 
-    def primary_context(self, device=0):
-        return self._get(c_void_p, "cuDevicePrimaryCtxRetain", device)
+    def primary_context(self):
+        return self._get(c_void_p, "cuDevicePrimaryCtxRetain", 0)
 
     def create_context(self):
         return self._get(c_void_p, "cuCtxCreate_v2", 0, 0)

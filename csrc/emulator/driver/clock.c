@@ -27,7 +27,7 @@ static uint64_t sleeps, stopped_at;
 static int (*holds_gil)(void);
 static _Thread_local Actor *me;
 
-uint64_t clock_real_ns(void) {
+static uint64_t clock_real_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * SECOND_NS + (uint64_t)now.tv_nsec;

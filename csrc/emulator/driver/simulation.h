@@ -25,7 +25,6 @@ static inline uint64_t nanoseconds(double seconds) {
 
 /* ---- clock.c ---- */
 
-uint64_t clock_real_ns(void);
 uint64_t clock_event_ns(void);
 
 /* These do nothing unless the calling thread is on the clock. */

@@ -65,10 +65,8 @@ cdef extern from "core/registry.h":
     ctypedef enum gi_kill_result:
         GI_ALREADY_DEAD
         GI_STILL_HELD
-        GI_NOT_HELD
 
     gi_registry* gi_registry_create()
-    void gi_registry_destroy(gi_registry* registry)
     gi_slot* gi_registry_insert(
         gi_registry* registry, uint64_t owner, gi_kind kind, void* object, uint64_t* handle)
     void* gi_registry_find(

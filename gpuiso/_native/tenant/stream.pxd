@@ -21,7 +21,6 @@ cdef class Event:
 
 
 cpdef Stream home_stream(TenantState tenant)
-cpdef int check_stream_open(Stream stream) except -1
 cdef StreamState state_of_stream(TenantState tenant, stream)
 cdef StreamState open_stream_state(TenantState tenant, stream)
 cpdef bint captured_elsewhere(Stream stream) except -1

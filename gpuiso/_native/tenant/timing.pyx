@@ -33,7 +33,7 @@ def time_on_gpu(Stream stream not None, work, bint all_streams, double patience)
     cdef uint64_t begun = begin_wait(tenant.fence)
     cdef void* outer = this_thread().latch
     cdef gi_latch_state ending
-    cdef Marker start = None, end
+    cdef Marker start = None
     cdef gi_latch* latch = hold(tenant, stream.state, patience)
     this_thread().latch = latch
     try:

@@ -142,7 +142,7 @@ def _empty(edits: Edits, module: Module, function: Function) -> None:
 
 
 def _described(module: Module, error: UnreadableError) -> str:
-    position, source = error.position, ""
+    position = error.position
     start = max(module.code.rfind(kind, 0, position) for kind in (".entry", ".func"))
     found = re.compile(r"\.loc\s+\d+\s+([1-9]\d*)").findall(module.code, max(start, 0), position)
     source = f" (line {found[-1]} of the source)" if found else ""
