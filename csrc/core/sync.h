@@ -19,13 +19,13 @@ typedef struct {
     _Atomic uint64_t value;
 } gi_word;
 
-/* Words publish what was written before them (a slot's owner, a finished enqueue), so every load
- * acquires and every update releases. */
 /* Adds a word to a hash, whose high bits are the best mixed. */
 static inline uint64_t gi_mix(uint64_t digest, uint64_t word) {
     return ((digest << 5 | digest >> 59) ^ word) * UINT64_C(0x9E3779B97F4A7C15);
 }
 
+/* Words publish what was written before them (a slot's owner, a finished enqueue), so every load
+ * acquires and every update releases. */
 static inline uint64_t gi_load(const gi_word *word) {
     return atomic_load_explicit(&word->value, memory_order_acquire);
 }

@@ -1,4 +1,4 @@
-"""What fenced code and the host agree on. _native/launch/bounds.pyx has the same layouts in C."""
+"""What fenced code and the host agree on. bounds.pxd and fence.pxd have the same layouts in C."""
 
 from __future__ import annotations
 

@@ -15,8 +15,8 @@ class Param(NamedTuple):
 
     - "float": any real number.
     - "int": an integer that fits.
-    - "pointer": a Buffer or None.
-    - "int_or_pointer": 64 bits that could be either, so an integer, a Buffer or None.
+    - "pointer": a Buffer, a device array or None.
+    - "int_or_pointer": 64 bits that could be either, so an integer or what a pointer takes.
     - "bytes": a Struct, or a numpy scalar, ctypes value or bytes of exactly that size.
     - "untyped": the image does not say, so a Buffer or a numpy scalar of that size.
     """
