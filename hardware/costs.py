@@ -7,11 +7,10 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
 from ctypes import POINTER, byref, c_size_t, c_void_p
 from pathlib import Path
 
-from hardware.driver import RELAXED_CAPTURE, Driver, KernelNodeParams
+from hardware.driver import RELAXED_CAPTURE, Answers, Driver, KernelNodeParams
 
 ROUNDS = 25
 
@@ -71,7 +70,7 @@ def chain_microseconds(driver: Driver, length: int = 50) -> float:
     return 1e6 * statistics.median(seconds) / length
 
 
-def wait_costs(driver: Driver) -> Iterator[tuple[str, str]]:
+def wait_costs(driver: Driver) -> Answers:
     loops = Loops(driver)
     for step, name in {
         "launch_and_synchronize": "cuStreamSynchronize",
@@ -83,7 +82,7 @@ def wait_costs(driver: Driver) -> Iterator[tuple[str, str]]:
         yield f"What does a round trip cost by {name}?", f"{round_trip:.2f} µs"
 
 
-def launch_costs(driver: Driver) -> Iterator[tuple[str, str]]:
+def launch_costs(driver: Driver) -> Answers:
     loops = Loops(driver)
 
     def cost(step: str, times: int, parts: int = 1) -> str:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterator
 from ctypes import POINTER, byref, c_char_p, c_int64, c_size_t, c_uint, c_void_p
 from pathlib import Path
 
+Answers = Iterator[tuple[str, str]]
 PTX = Path(__file__).with_name("probes.ptx").read_bytes()
 NON_BLOCKING, NOT_READY, DISABLE_TIMING, RELAXED_CAPTURE = 1, 600, 2, 2
 SM_RESOURCE, GREEN_DEFAULT_STREAM = 1, 1

@@ -16,12 +16,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from hardware.driver import Driver
+from hardware.driver import Answers, Driver
 
 if TYPE_CHECKING:  # The report lists these probes before there is a build to import.
     from gpuiso import Graph, Runtime, Stream, Tenant
 
-Answers = Iterator[tuple[str, str]]
 KERNELS = Path(__file__).with_name("fence.ptx")
 SM80_KERNELS = Path(__file__).with_name("fence_sm80.ptx")
 MILLISECONDS = 2000  # Until a kernel gives up by itself.

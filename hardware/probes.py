@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint, c_void_p
 
@@ -22,13 +22,12 @@ from hardware.driver import (
     NON_BLOCKING,
     PTX,
     SM_RESOURCE,
+    Answers,
     Driver,
     DriverFailure,
     SmResource,
 )
 from hardware.fence import FENCE_PROBES
-
-Answers = Iterator[tuple[str, str]]
 
 
 def whether(attempt: Callable[[], object]) -> str:
