@@ -4,21 +4,9 @@ import numpy as np
 import pytest
 import triton
 from jit_kernels import count, gather, put, put_constant, scale, with_descriptor
+from support.replays import FORMS, captured
 
 from gpuiso import KernelFaultError, OwnershipError, UnsupportedError, Variable
-
-
-def captured(tenant, launcher, *args, **meta):
-    with tenant.capture() as graph:
-        launcher(*args, **meta)
-    return graph.launch
-
-
-FORMS = {
-    "captured": captured,
-    "bound": lambda tenant, launcher, *args, **meta: launcher.bind(*args, **meta),
-    "plain": lambda tenant, launcher, *args, **meta: lambda: launcher(*args, **meta),
-}
 
 
 @pytest.fixture(params=FORMS)

@@ -7,18 +7,8 @@ import ml_dtypes
 import numpy as np
 import triton
 import triton.language as tl
+from fragments import ELEMENTS
 from numpy.testing import assert_allclose, assert_array_equal
-
-DTYPES = {
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "f32": np.float32,
-    "f64": np.float64,
-    "e4m3": ml_dtypes.float8_e4m3fn,
-    "e5m2": ml_dtypes.float8_e5m2,
-    "s8": np.int8,
-    "s32": np.int32,
-}
 
 
 @triton.jit
@@ -32,7 +22,7 @@ def softmax(x, out, rows, columns, WIDTH: tl.constexpr, STAGES: tl.constexpr):
 
 
 def check_softmax(launch, dtype="f32", columns=400, stages=3, **options):
-    x = np.random.default_rng(0).standard_normal((23, columns)).astype(DTYPES[dtype])
+    x = np.random.default_rng(0).standard_normal((23, columns)).astype(ELEMENTS[dtype])
     out, width = np.zeros(x.shape, "f4"), triton.next_power_of_2(columns)
     ptx = launch(softmax, 3, x, out, *x.shape, WIDTH=width, STAGES=stages, **options)
     powers = np.exp(x.astype("f8"))
@@ -64,7 +54,7 @@ def check_matmul(
     precision=None, imprecise=None, **options,
 ):  # fmt: skip
     """Small integers keep every sum exact, in any order. "F" stores a factor by columns."""
-    (m, n, k), (a_type, b_type, c_type) = shape, map(DTYPES.get, types.split())
+    (m, n, k), (a_type, b_type, c_type) = shape, map(ELEMENTS.get, types.split())
     rng, limit = np.random.default_rng(0), 127 if a_type is np.int8 else 3
     a = rng.integers(-limit, limit + 1, (m, k)).astype(a_type, orders[0])
     b = rng.integers(-limit, limit + 1, (k, n)).astype(b_type, orders[1])
@@ -102,7 +92,7 @@ def attention(
 
 def check_attention(launch, dtype="f16", tile=(64, 32, 32), causal=False, length=150, **options):
     rng, depth = np.random.default_rng(0), tile[2]
-    q, k, v = rng.standard_normal((3, 2, length, depth)).astype(DTYPES[dtype])
+    q, k, v = rng.standard_normal((3, 2, length, depth)).astype(ELEMENTS[dtype])
     out, scale = np.zeros(q.shape, "f4"), depth**-0.5
     options |= dict(zip("MND", tile, strict=True), CAUSAL=causal)
     grid = triton.cdiv(length, tile[0]), 2
@@ -110,6 +100,6 @@ def check_attention(launch, dtype="f16", tile=(64, 32, 32), causal=False, length
     powers = np.exp(q.astype("f8") @ k.astype("f8").swapaxes(1, 2) * scale)
     powers = np.tril(powers) if causal else powers
     expected = powers / powers.sum(2, keepdims=True) @ v.astype("f8")
-    rounding = float(ml_dtypes.finfo(np.float16 if dtype == "f32" else DTYPES[dtype]).eps)
+    rounding = float(ml_dtypes.finfo(np.float16 if dtype == "f32" else ELEMENTS[dtype]).eps)
     assert_allclose(out, expected, atol=5 * rounding if dtype == "f32" else rounding)
     return ptx

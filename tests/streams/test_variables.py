@@ -8,6 +8,7 @@ import weakref
 import numpy as np
 import pytest
 from support.kernels import ORDINARY, PROBES
+from support.replays import FORMS, captured
 from support.threads import together
 
 from gpuiso import (
@@ -23,27 +24,13 @@ from gpuiso import (
 UPDATE = "cuGraphExecKernelNodeSetParams"
 
 
-def captured(tenant, launcher, *args):
-    with tenant.capture() as graph:
-        launcher(*args)
-    return graph.launch
-
-
 def bound_and_captured(tenant, launcher, *args):
     return captured(tenant, launcher.bind(*args))
 
 
-FORMS = {
-    "captured": captured,
-    "bound": lambda tenant, launcher, *args: launcher.bind(*args),
-    "bound and captured": bound_and_captured,
-    "plain": lambda tenant, launcher, *args: lambda: launcher(*args),
-}
-
-
-@pytest.fixture(params=FORMS)
+@pytest.fixture(params=[*FORMS, "bound and captured"])
 def replay_of(request):
-    return FORMS[request.param]
+    return FORMS.get(request.param, bound_and_captured)
 
 
 @pytest.fixture
