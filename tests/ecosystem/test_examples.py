@@ -28,6 +28,11 @@ def output_of(*arguments, **variables):
     return done.stdout
 
 
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
 
@@ -136,6 +141,7 @@ def test_a_pages_commands_work(page):
 def test_links_lead_somewhere_and_every_block_is_checked(page):
     text = page.read_text()
     prose = re.sub(r"(?ms)^```.*?^```|`[^`]*`", "", text)  # kernel[grid](...) is no link.
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
     assert set(re.findall(r"(?m)^```(\w*)$", text)[::2]) <= {"python", "sh", "text"}
