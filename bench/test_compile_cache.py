@@ -1,13 +1,12 @@
 """Compiling and loading a kernel for the first time, and again."""
 
-import multiprocessing
 import os
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
+from bench.processes import in_a_fresh_process
 from bench.report import Target
 from gpuiso import Runtime
 
@@ -43,7 +42,6 @@ def compile_twice(folder, source, compiler):
 def test_compile(name, tmp_path, report):
     for attempt in range(3):
         for figure in (FIRST, CACHED):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                times = pool.submit(compile_twice, tmp_path / str(attempt), *SOURCES[name]).result()
+            times = in_a_fresh_process(compile_twice, tmp_path / str(attempt), *SOURCES[name])
             for moment, milliseconds in zip(MOMENTS, times, strict=True):
                 report.add(figure.format(name, moment), milliseconds, "ms")

@@ -1,13 +1,12 @@
 """The time and memory that an image takes, at 1 MiB and at 10 MiB."""
 
-import multiprocessing
 import re
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from bench.processes import in_a_fresh_process
 from gpuiso import Runtime
 
 ORDINARY = (Path(__file__).parent.parent / "tests/kernels/ordinary.ptx").read_text()
@@ -55,7 +54,6 @@ def test_load(make, mebibytes, tmp_path, report):
     (tmp_path / "image.ptx").write_text(make(mebibytes << 20))
     name = f"loading {mebibytes} MiB of PTX, {make.__name__.replace('_', ' ')}"
     for _ in range(3):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            milliseconds, memory = pool.submit(load, tmp_path / "image.ptx").result()
+        milliseconds, memory = in_a_fresh_process(load, tmp_path / "image.ptx")
         report.add(name, milliseconds, "ms")
         report.add(f"{name}: peak memory", memory, "MiB")

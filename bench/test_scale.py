@@ -2,15 +2,14 @@
 
 import functools
 import gc
-import multiprocessing
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from bench.launch_forms import ours
+from bench.processes import in_a_fresh_process
 from bench.report import Target
 from gpuiso import Runtime
 from gpuiso.testing import Emulator
@@ -82,11 +81,6 @@ def test_closing(runtimes, report):
 def resident_bytes():
     gc.collect()
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
-
-
-def in_a_fresh_process(function):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function).result()
 
 
 def bytes_for_each_buffer():

@@ -64,7 +64,8 @@ def test_devices_are_listed_by_number_without_making_a_context(emulator):
 
 @pytest.mark.parametrize("receiving", KINDS, ids=str)
 @pytest.mark.parametrize("sending", KINDS, ids=str)
-def test_a_copy_goes_between_any_two_kinds_of_tenant(runtime, last_runtime, sending, receiving):
+@pytest.mark.parametrize("on", ["the devices there are", pytest.param("two", marks=two_devices)])
+def test_a_copy_goes_between_any_two_kinds_of_tenant(runtime, last_runtime, sending, receiving, on):
     sender = runtime.create_tenant("a", **sending)
     receiver = last_runtime.create_tenant("b", **receiving)
     there, back = receiver.zeros(8, "u4"), sender.zeros(8, "u4")

@@ -253,6 +253,12 @@ def test_importing_opens_no_driver_and_nothing_optional():
 
 
 @pytest.mark.no_gpu
+def test_ray_support_names_its_extra_where_that_is_missing():
+    done = run_python("-c", "import sys, gpuiso; sys.modules['ray'] = None; gpuiso.ray")
+    assert "pip install 'gpuiso[ray]'" in done.stderr
+
+
+@pytest.mark.no_gpu
 def test_an_unbuilt_tree_says_what_to_do(tmp_path):
     shutil.copytree(ROOT / "gpuiso", tmp_path / "gpuiso", ignore=shutil.ignore_patterns("*.so"))
     numpy_home = os.path.dirname(np.__path__[0])  # Without -S, an editable install would step in.

@@ -10,7 +10,7 @@ import tracemalloc
 
 import pytest
 from support import jobs
-from support.peers import ON_HARDWARE
+from support.peers import DRIVER, ON_HARDWARE
 from support.scripts import environment, is_running, run_python
 from support.threads import in_background, together, until
 
@@ -26,7 +26,6 @@ from gpuiso import (
 )
 from gpuiso.testing import Emulator
 
-DRIVER = "cuda" if ON_HARDWARE else "emulator"
 FOREVER = 30_000  # milliseconds
 
 

@@ -8,14 +8,12 @@ from concurrent.futures import wait
 import pytest
 from support import jobs
 from support.injection import Injection, at_each_point, interrupt
-from support.peers import ON_HARDWARE
+from support.peers import DRIVER
 from support.scripts import is_running
 from support.threads import PATIENCE, until
 
 from gpuiso import ClosedError, Sandbox, UnsupportedError
 from gpuiso._internal import deferred
-
-DRIVER = "cuda" if ON_HARDWARE else "emulator"
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ from gpuiso.testing import Emulator
 ON_HARDWARE = os.environ.get("GPUISO_DRIVER") == "cuda"
 # In a rehearsal of the hardware report, what is opened as NVIDIA's driver is the emulator.
 ON_GPU = ON_HARDWARE and "GPUISO_REHEARSAL" not in os.environ
+DRIVER = "cuda" if ON_HARDWARE else "emulator"
 TIMEOUT = 120
 
 

@@ -7,7 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from support.peers import ON_HARDWARE
+from support.peers import DRIVER
 from support.threads import PATIENCE
 
 TESTS = Path(__file__).parent.parent
@@ -16,8 +16,7 @@ ROOT = TESTS.parent
 
 def environment(**variables):
     path = os.pathsep.join(filter(None, [str(ROOT), str(TESTS), os.environ.get("PYTHONPATH")]))
-    driver = "cuda" if ON_HARDWARE else "emulator"
-    return {**os.environ, "PYTHONPATH": path, "GPUISO_DRIVER": driver, **variables}
+    return {**os.environ, "PYTHONPATH": path, "GPUISO_DRIVER": DRIVER, **variables}
 
 
 def run_python(*arguments, cwd=ROOT, **variables):

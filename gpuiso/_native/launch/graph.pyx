@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 
 from ..host.core cimport gi_add, gi_gate_is_drained
 from ..host.interpreter cimport gi_forbid_new, tuple_items
-from ..streams.captures cimport Capture
+from ..streams.captures cimport Capture, ended_mid_call
 from ..streams.resources cimport Lease
 from ..streams.stream_state cimport StreamState
 from ..tenant.allocation cimport Allocation
@@ -15,7 +15,7 @@ from .executable cimport Executable, Node, Replay, new_executable, submit_replay
 from .prepared cimport Destination, Prepared
 from .varying cimport Follower, Snapshot, Use, follow_capture
 
-from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
+from gpuiso.errors import ClosedError, DeviceFaultError
 
 
 def new_graph(TenantState tenant not None):
@@ -74,7 +74,7 @@ cdef class Graph:
         cdef Py_ssize_t i
         if not gi_gate_is_drained(&self.capture.stream.gate):
             self.tenant.captures.abandon(self.capture)
-            raise UnsupportedError("a capture was ended in the middle of a call that it records")
+            raise ended_mid_call()
         with self.tenant.context.guard():
             lease = self.tenant.captures.end(self.capture, keep)
         if lease is None:

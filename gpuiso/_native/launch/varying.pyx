@@ -12,7 +12,7 @@ from libc.string cimport memcmp
 from ..device cimport cuda
 from ..device.cuda cimport CUDA_SUCCESS, CUresult, CUstream, gi_api
 from ..host.interpreter cimport gi_forbid_new, tuple_items
-from ..streams.captures cimport Capture
+from ..streams.captures cimport Capture, ended_mid_call
 from ..tenant.submit cimport VARYING, Work, submit
 from .arguments cimport Packed, is_refused, name_subject
 from .enqueue cimport Launch, alloca, enqueue_launch, enqueue_with_kinds, kinds_in_graphs
@@ -255,7 +255,7 @@ cdef int record_varying(Recipe recipe, PyObject* stream, StreamState state) exce
     cdef Recording recording
     cdef Py_ssize_t axis
     if capture is None:
-        raise UnsupportedError("a capture was ended in the middle of a call that it records")
+        raise ended_mid_call()
     cdef Use use = new_use(recipe, &destination)
     cdef dict values = use.values
     cdef Prepared launch = use.first

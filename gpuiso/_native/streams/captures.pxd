@@ -38,3 +38,6 @@ cdef class Captures:
     cdef Lease end(self, Capture capture, bint instantiate)
     cdef int abandon(self, Capture capture) except -1
     cdef int close(self) except -1
+
+
+cdef object ended_mid_call()

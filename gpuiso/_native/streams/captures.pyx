@@ -14,6 +14,10 @@ from .stream_state cimport new_stream_state
 from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
 
 
+cdef object ended_mid_call():
+    return UnsupportedError("a capture was ended in the middle of a call that it records")
+
+
 @cython.final
 @cython.no_gc_clear
 cdef class Capture:

@@ -8,13 +8,11 @@ from libc.stdint cimport uint64_t, uintptr_t
 from ..device.context cimport BEING_CANCELLED
 from ..host.interpreter cimport gi_forbid_new
 from ..host.threads cimport clock_now, limit_background_wait, stop_holding, this_thread
-from ..streams.captures cimport Capture
+from ..streams.captures cimport Capture, ended_mid_call
 from ..streams.fence cimport begin_wait
 from ..streams.stream_state cimport new_stream_state
 from ..streams.turns cimport (
     GI_ADMITTED, GI_NO_MEMORY, GI_UNWEIGHTED, await_turn, gi_request, mark_and_leave, new_request)
-
-from gpuiso.errors import UnsupportedError
 
 cdef double SECONDS_WITHOUT_THE_GIL = 1  # A waiter that is out to get it could miss its turn.
 cdef Py_ssize_t STEPS_BETWEEN_SIGNAL_CHECKS = 8  # Each may be a turn, and wait for it.
@@ -61,7 +59,7 @@ cdef int submit_with_hooks(
             finally:
                 gi_gate_leave(&capture.stream.gate)
         if work.flags & VARYING:
-            raise UnsupportedError("a capture was ended in the middle of a call that it records")
+            raise ended_mid_call()
         if held.unordered:
             order_after_origins(stream, &work)
             lenders = order_after_lenders(tenant, stream, &work)
