@@ -38,24 +38,39 @@ _COUNTERS = {
 
 
 class RuntimeCollector(Collector):
-    """Reports each open tenant's stats() when scraped. Pass it to a registry's register()."""
+    """Reports each open tenant's stats() when scraped. Pass it to a registry's register().
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = check_type(runtime, Runtime, "runtime")
+    A registry takes one collector, so give that all your runtimes, one for each device.
+    """
+
+    def __init__(self, runtime: Runtime, *more: Runtime) -> None:
+        self._runtimes = [check_type(each, Runtime, "runtime") for each in (runtime, *more)]
+        if len({each.device for each in self._runtimes}) <= len(more):
+            raise ValueError(
+                "a collector tells its runtimes apart by device, so each needs its own"
+            )
+        self._label_names = (*_LABELS, "device") if more else _LABELS
 
     def collect(self) -> Iterator[Metric]:
-        """Yields a gpuiso_* family for each counter, labelled by tenant and isolation."""
-        tenants = [(_labels(tenant), tenant.stats()) for tenant in self._runtime.tenants()]
+        """Yields a gpuiso_* family for each counter, labelled by tenant and isolation.
+
+        With several runtimes it is labelled by device too.
+        """
+        tenants = [
+            ((*_labels(tenant), str(runtime.device))[: len(self._label_names)], tenant.stats())
+            for runtime in self._runtimes
+            for tenant in runtime.tenants()
+        ]
         for kind, fields in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for field, meaning in fields.items():
-                family = kind(f"gpuiso_{field}", meaning, labels=_LABELS)
+                family = kind(f"gpuiso_{field}", meaning, labels=self._label_names)
                 for labels, stats in tenants:
                     if (value := getattr(stats, field)) is not None:
                         family.add_metric(labels, value)
                 yield family
 
     def __repr__(self) -> str:
-        return f"<RuntimeCollector of {self._runtime!r}>"
+        return f"<RuntimeCollector of {', '.join(map(repr, self._runtimes))}>"
 
 
 def _labels(tenant: Tenant) -> tuple[str, str]:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import pickle
-import sys
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import IO, Any
 
 import cloudpickle
+
+from gpuiso.sandbox._origins import namesake_of, refuse_if_outdated
+
+_CACHED_FUNCTION: Any = type(functools.cache(print))
 
 
 class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -26,14 +30,32 @@ class JobPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):
             # cloudpickle drops the name of the file, by which tracebacks and Triton find source.
             return _code_of_file, (value.co_filename, *self.dispatch_table[CodeType](value))
+        if isinstance(value, _CACHED_FUNCTION) and not _is_importable(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if isinstance(value, functools.cached_property):  # Before Python 3.12 it has a lock.
+            return type(value), (value.func,), {"attrname": value.attrname}
         reduced = super().reducer_override(value)
-        if reduced is not NotImplemented:
-            if isinstance(value, type):
-                self.classes.append(value)
-            elif isinstance(value, FunctionType) and value.__module__ == "__main__":
+        if reduced is NotImplemented:
+            return reduced
+        if isinstance(value, FunctionType):
+            refuse_if_outdated(value)
+            if value.__module__ == "__main__":
                 filename = value.__code__.co_filename
                 self.sources[filename] = linecache.getlines(filename)
+        elif isinstance(value, type) and len(reduced) > 2:
+            self.classes.append(value)
+            # Given the id that is last but one, the worker would patch the class of an earlier job.
+            make, (*arguments, _, extra), *rest = reduced
+            return make, (*arguments, None, extra), *rest
         return reduced
+
+
+def _is_importable(function: Any) -> bool:
+    return function.__module__ != "__main__" and namesake_of(function) is function
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _code_of_file(filename: str, make: Callable[..., CodeType], args: tuple[Any, ...]) -> CodeType:
@@ -43,10 +65,7 @@ def _code_of_file(filename: str, make: Callable[..., CodeType], args: tuple[Any,
 def _reduce_triton(function: Any) -> Any:
     from gpuiso._triton.internals import reduce_for_pickle
 
-    module, name = function.__module__, getattr(function, "__qualname__", "")
-    if module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
-        return name
-    return reduce_for_pickle(function)
+    return function.__qualname__ if _is_importable(function) else reduce_for_pickle(function)
 
 
 class ReplyPickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import importlib.util
 import itertools
 import os
 import site
@@ -24,9 +25,19 @@ _INSTALLED = tuple(
 _reloads = itertools.count(1)
 
 
+class _Stamp(NamedTuple):
+    nanoseconds: int
+    size: int
+
+
+class Source(NamedTuple):
+    file: str
+    digest: bytes | None  # None if it is not known what the file held when it was imported
+
+
 class Version(NamedTuple):
     reload: int  # 0 until the module is reloaded, and then a new number each time
-    digest: bytes | None  # of its source
+    source: Source | None
 
 
 class Code(NamedTuple):
@@ -37,28 +48,35 @@ class Code(NamedTuple):
 
     def outdates(self, earlier: Code, workers: Code) -> bool:
         """In a worker: whether the caller has changed, since `earlier`, a module that is here."""
-        unknown = Version(0, None)
-        return any(
-            version != earlier.modules.get(name, Version(0, workers.modules.get(name, unknown)[1]))
-            for name, version in self.modules.items()
-            if name in workers.modules or (version.reload and name in sys.modules)
-        )
+        for name, version in self.modules.items():
+            here = workers.modules.get(name)
+            imported = here or (version.reload and name in sys.modules)
+            if imported and version != earlier.modules.get(name, here and Version(0, here.source)):
+                return True
+        return False
 
-    def require_same(self, workers: Code) -> None:
+    def require_same(self, workers: Code, remote: bool) -> None:
+        """On the caller's machine, the same file counts as the same module, even if edited."""
         for name in self.modules.keys() & workers.modules.keys():
-            if self.modules[name].digest != workers.modules[name].digest:
+            theirs, ours = self.modules[name].source, workers.modules[name].source
+            if not (theirs and ours and theirs.digest and ours.digest):
+                continue
+            if theirs.digest != ours.digest and (remote or theirs.file != ours.file):
+                advice = (
+                    "If its file has changed, reload it in the caller, and give the nodes the new "
+                    "version or pass it to cloudpickle.register_pickle_by_value()."
+                )
                 raise ImportError(
-                    f"module {name!r} on node {os.uname().nodename} differs from the caller's. If "
-                    "its file has changed, reload it in the caller, and give the nodes the new "
-                    "version or pass it to cloudpickle.register_pickle_by_value().",
+                    f"module {name!r} on node {os.uname().nodename} differs from the caller's: it "
+                    f"is {ours.file}, and the caller's is {theirs.file}. "
+                    + (advice if remote else "Make `import` find the caller's."),
                     name=name,
                 )
 
 
 class _Module(NamedTuple):
-    spec: object  # importlib.reload makes a new one
-    file: str | None  # None unless the module has a version
-    stamp: object
+    spec: object  # importlib.reload makes a new one; the module itself if it has none
+    stamp: _Stamp | None
     version: Version
 
 
@@ -76,24 +94,36 @@ def import_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
 
-def current_code(*, watch_files: bool = False) -> Code:
+def current_code(*, watch_files: bool = False, imported_since: int | None = None) -> Code:
     """Returns the same object until something changes.
 
     `watch_files` also counts a changed file, since IPython's autoreload patches modules in place.
+    A file that was saved after the time `imported_since` may be newer than its module.
     """
     global _latest
     seen, loaded = _latest, list(sys.modules.values())
     # A reload moves its module to the end, so this notices one without visiting every module.
     sign, last_spec = (loaded, list(sys.path)), _namespace(loaded[-1]).get("__spec__")
-    if last_spec is seen.last_spec and sign == seen.sign and not (watch_files and _edited(seen)):
+    if last_spec is seen.last_spec and sign == seen.sign and not (watch_files and was_edited()):
         return seen.code
-    modules = dict(seen.modules)  # One that was removed may come back, changed.
-    for name, module in sys.modules.copy().items():
-        if name not in ("__main__", "__mp_main__"):
-            modules[name] = _examine(_namespace(module), modules.get(name), watch_files)
-    code = Code(import_path(), {name: each.version for name, each in modules.items() if each.file})
+    now = dict.fromkeys(seen.modules) | sys.modules.copy()  # To be removed is a change too.
+    del now["__main__"]
+    if imported_since is None:  # Only in a worker is this the caller's script.
+        now.pop("__mp_main__", None)
+    modules = {
+        name: _examine(module, seen.modules.get(name), watch_files, imported_since)
+        for name, module in now.items()
+    }
+    versions = {name: each.version for name, each in modules.items() if any(each.version)}
+    code = Code(import_path(), versions)
     _latest = latest = _Look(sign, last_spec, modules, seen.code if code == seen.code else code)
     return latest.code
+
+
+def was_edited() -> bool:
+    """Whether one of the user's modules has been saved since current_code() read it."""
+    seen = _latest
+    return any(_is_edited(seen.modules[name]) for name in seen.code.modules)
 
 
 def _namespace(module: object) -> dict[str, Any]:
@@ -104,29 +134,43 @@ def _namespace(module: object) -> dict[str, Any]:
     return namespace
 
 
-def _edited(seen: _Look) -> bool:
-    known = seen.modules
-    return any(_stamp(known[name].file) != known[name].stamp for name in seen.code.modules)
-
-
-def _stamp(file: str | None) -> object:
+def _stamp(file: str) -> _Stamp | None:
     with contextlib.suppress(OSError):
-        return file and ((status := os.stat(file)).st_mtime_ns, status.st_size)
+        return _Stamp((status := os.stat(file)).st_mtime_ns, status.st_size)
     return None
 
 
-def _examine(namespace: dict[str, Any], known: _Module | None, watch_files: bool) -> _Module:
-    spec, file = namespace.get("__spec__"), namespace.get("__file__")
+def _is_edited(module: _Module) -> bool:
+    source = module.version.source
+    return source is not None and _stamp(source.file) != module.stamp
+
+
+def _examine(
+    module: object, known: _Module | None, watch_files: bool, since: int | None
+) -> _Module:
+    namespace = _namespace(module)
+    spec, file = namespace.get("__spec__") or module, namespace.get("__file__")
     reload = 0 if known is None else known.version.reload
     if known is not None and known.spec is not spec:
         reload = next(_reloads)
-    elif known is not None and not (watch_files and _stamp(known.file) != known.stamp):
+    elif known is not None and not (watch_files and _is_edited(known)):
         return known
     if not (isinstance(file, str) and file.endswith(".py")) or (
         file.startswith(_INSTALLED) and not reload
     ):
-        return _Module(spec, None, None, Version(reload, None))
-    stamp, digest = _stamp(file), None
+        return _Module(spec, None, Version(reload, None))
+    file, stamp, digest = os.path.realpath(file), _stamp(file), None
+    if stamp and since is not None and stamp.nanoseconds > since:
+        return _Module(spec, None, Version(reload, Source(file, None)))
     with contextlib.suppress(OSError):  # It was deleted, or lies in an archive.
         digest = hashlib.sha256(b"\n".join(Path(file).read_bytes().splitlines())).digest()
-    return _Module(spec, file, stamp, Version(reload, digest))
+    if known is not None and known.stamp and stamp and _fools_the_cache(known.stamp, stamp):
+        with contextlib.suppress(OSError):
+            os.unlink(importlib.util.cache_from_source(namespace["__file__"]))
+    return _Module(spec, stamp, Version(reload, Source(file, digest)))
+
+
+def _fools_the_cache(old: _Stamp, new: _Stamp) -> bool:
+    """Python takes a .pyc file for current if its source has the same size and whole second."""
+    seconds = old.nanoseconds // 10**9, new.nanoseconds // 10**9
+    return old != new and old.size == new.size and seconds[0] == seconds[1]

@@ -12,8 +12,17 @@ from typing import Any, NamedTuple
 
 from gpuiso.sandbox._code import Code, current_code
 from gpuiso.sandbox._messages import Job, describe_main
+from gpuiso.sandbox._origins import OutdatedError, has_prompt, script_is_running, why_not_importable
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_Packer = Callable[[str, object, Arguments], tuple[bytes, dict[str, list[str]] | None, "Codec"]]
+
+
+class _ByNamePickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType) and (reason := why_not_importable(value)):
+            raise pickle.PicklingError(reason)
+        return NotImplemented
 
 
 class Codec(NamedTuple):
@@ -54,25 +63,25 @@ def pack_job(
     if timeout is not None and not (timeout := float(timeout)) >= 0:
         raise ValueError(f"timeout must be None or at least 0 seconds, not {timeout!r}")
     name = getattr(function, "__qualname__", type(function).__name__)
-    _refuse_if_outdated(function)
-    interactive = hasattr(sys, "ps1") or not hasattr(sys.modules["__main__"], "__file__")
     # At a prompt a name can be defined again at any time, so it does not say which code is meant.
-    ways = (
-        [_by_value] if remote else [_by_value, _by_name] if interactive else [_by_name, _by_value]
-    )
-    failures: dict[object, TypeError] = {}
+    prompt = has_prompt()
+    ways: list[_Packer]
+    if remote or (prompt and not describe_main() and _have_cloudpickle()):
+        ways = [_by_value]
+    elif prompt and not script_is_running():
+        ways = [_by_value, _by_name]
+    else:
+        ways = [_by_name, _by_value]
+    failures: dict[_Packer, TypeError] = {}
     for pack in ways:
-        if pack is _by_value and not _have_cloudpickle():
-            continue
-        if pack is _by_name and failures and not describe_main():
-            continue
-        try:
-            call, sources, codec = pack(name, function, arguments)
-        except TypeError as failure:
-            failures[pack] = failure
-        else:
-            job = Job(name, call, sources, timeout)
-            return PackedJob(job, current_code(watch_files=interactive), codec)
+        if pack is _by_name or _have_cloudpickle():
+            try:
+                call, sources, codec = pack(name, function, arguments)
+            except TypeError as failure:
+                failures[pack] = failure
+            else:
+                job = Job(name, call, sources, timeout, prompt)
+                return PackedJob(job, current_code(watch_files=prompt), codec)
     raise failures.get(_by_value) or failures[_by_name]
 
 
@@ -81,9 +90,7 @@ def _have_cloudpickle() -> bool:
 
 
 def _by_name(name: str, function: object, arguments: Arguments) -> tuple[bytes, None, Codec]:
-    pickler = pickle.Pickler(call := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
-    if _typed_at_a_prompt(function):  # The script may have an older function of this name.
-        raise not_importable(name, "it was defined in an interactive session")
+    pickler = _ByNamePickler(call := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
     try:
         pickler.dump(function)
     except Exception as error:
@@ -115,31 +122,6 @@ def _dump_arguments(pickler: pickle.Pickler, name: str, arguments: Arguments) ->
         raise not_portable(f"the arguments of {name}", error) from None
 
 
-def _typed_at_a_prompt(function: object) -> bool:
-    return (
-        isinstance(function, FunctionType)
-        and function.__module__ == "__main__"
-        and function.__globals__.get("__name__") == "__main__"
-        and function.__code__.co_filename.startswith("<")
-    )
-
-
-def _refuse_if_outdated(function: object) -> None:
-    if not isinstance(function, FunctionType) or function.__module__ == "__main__":
-        return
-    current = getattr(sys.modules.get(function.__module__), function.__qualname__, function)
-    if (
-        isinstance(current, FunctionType)
-        and current.__code__.co_name == function.__code__.co_name
-        and current is not function
-        and current.__code__ != function.__code__
-    ):
-        raise TypeError(
-            f"this {function.__qualname__} is from before module {function.__module__!r} was "
-            "reloaded. Import it again to run its new code."
-        )
-
-
 def not_importable(name: str, cause: object) -> TypeError:
     advice = "Define it at the top level of a module that the worker can import"
     if not _have_cloudpickle():
@@ -148,7 +130,9 @@ def not_importable(name: str, cause: object) -> TypeError:
 
 
 def not_portable(what: str, error: Exception) -> TypeError:
+    if isinstance(error, OutdatedError):
+        return TypeError(str(error))
     return TypeError(
-        f"{what} cannot pass between processes by pickle: {error}. Buffers and kernels stay in "
-        "their own process; pass numpy arrays and images."
+        f"{what} cannot pass between processes by pickle: {error}. Such things as buffers, kernels "
+        "and locks stay in their own process; make them in the job, and pass numpy arrays."
     )

@@ -38,6 +38,7 @@ class Job(NamedTuple):
     call: bytes
     sources: dict[str, list[str]] | None  # the lines of the cells or script that it comes from
     timeout: float | None
+    watch_files: bool  # whether saving one of the user's modules outdates a worker
 
 
 def describe_main() -> dict[str, Any]:

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from typing import Any, ClassVar, TypeVar, cast
 
 from gpuiso.errors import ClosedError, UnsupportedError
+from gpuiso.sandbox._code import current_code
 from gpuiso.sandbox._jobs import PackedJob, pack_job
 from gpuiso.sandbox._queue import JobQueue, refuse_in_background
 
@@ -49,6 +50,7 @@ class JobRunner(ABC):
     def restart(self) -> None:
         """Gives later jobs a fresh worker. A job that is running raises WorkerCrashedError."""
         self._check_open()
+        current_code(watch_files=True)  # The new worker will import the files as they are now.
         self._restart()
 
     def close(self) -> None:

@@ -35,7 +35,7 @@ class Supervisor:
         self.locks = self._turn, self._pid_lock
         self._between_jobs = False  # whether the worker is known to be waiting for one
         self._known_code: Code | None = None  # to the worker
-        self._restarts = 0
+        self._restarted: WorkerProcess | None = None  # the last that restart() killed
 
     def open(self) -> list[str]:
         """Starts a worker, and returns its warnings."""
@@ -45,22 +45,20 @@ class Supervisor:
 
     def run(self, job: Job, code: Code) -> Reply:
         with self._turn.held():
-            restarts = self._restarts
             try:
                 self.busy = True
                 self._check_open()
-                reply = self._exchange(job, code)
+                reply, tries = self._exchange(job, code), 1
                 # The trouble began between jobs, so this one is not to blame.
-                if reply[0] in ("unfit", "outdated") and restarts == self._restarts:
-                    reply = self._exchange(job, code)
-                if reply[0] in ("unfit", "outdated") and restarts != self._restarts:
-                    raise restarted(job)
+                while reply[0] in ("unfit", "outdated") and (tries == 1 or self._was_restarted()):
+                    reply, tries = self._exchange(job, code), tries + 1
                 if not self._between_jobs or self.closed:
                     self._retire()
             except BaseException as error:
+                by_restart = self._was_restarted()
                 self._retire()
                 self._check_open()
-                if isinstance(error, WorkerCrashedError) and restarts != self._restarts:
+                if isinstance(error, WorkerCrashedError) and by_restart:
                     raise restarted(job) from None
                 raise
             finally:
@@ -73,21 +71,22 @@ class Supervisor:
             with self._turn.if_free() as free:
                 if free:
                     return self._replace()
-        self._restarts += 1
         if process := self._process:
+            self._restarted = process
             process.kill()
 
+    def _was_restarted(self) -> bool:
+        return self._process is not None and self._process is self._restarted
+
     def _replace(self) -> None:
-        restarts = self._restarts
         try:
             self.busy = True
             self._retire(gently=True)
             self.open()
-        except BaseException as error:
+        except BaseException:
             self._retire()
             self._check_open()
-            if not (isinstance(error, WorkerCrashedError) and restarts != self._restarts):
-                raise
+            raise
         finally:
             self.busy = False
 
@@ -129,6 +128,15 @@ class Supervisor:
         return reply
 
     def _start(self) -> list[str]:
+        while True:
+            try:
+                return self._start_once()
+            except WorkerCrashedError:
+                if not self._was_restarted():
+                    raise
+                self._retire()
+
+    def _start_once(self) -> list[str]:
         self._known_code = None
         process = self._process = WorkerProcess(self._environment, self._pid_lock)
         self._check_open()

@@ -11,6 +11,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 import warnings
 from multiprocessing import spawn
 from multiprocessing.connection import Connection
@@ -19,7 +20,7 @@ from typing import Any
 from gpuiso._internal import state_of
 from gpuiso.errors import ClosedError, DeviceFaultError, UnsupportedError
 from gpuiso.runtime import Runtime
-from gpuiso.sandbox._code import Code, current_code
+from gpuiso.sandbox._code import Code, current_code, was_edited
 from gpuiso.sandbox._jobs import Codec, not_importable, not_portable
 from gpuiso.sandbox._messages import Job, Kind, Setup
 from gpuiso.sandbox._outcomes import pack_error
@@ -33,12 +34,14 @@ importing_main = False
 class _Unpickler(pickle.Unpickler):
     """Imports the parent's script only once a job names something in it."""
 
-    def __init__(self, packed: bytes, main: dict[str, Any]) -> None:
-        super().__init__(io.BytesIO(packed))
-        self._main = main
+    def __init__(self, job: Job, main: dict[str, Any]) -> None:
+        super().__init__(io.BytesIO(job.call))
+        self._main, self._by_value = main, job.sources is not None
 
     def find_class(self, module: str, name: str) -> Any:
         global importing_main
+        if module == "__main__" and self._by_value:  # The script's may be another of that name.
+            raise pickle.UnpicklingError(f"{name} can be sent only by its name in __main__")
         if module == "__main__" and self._main:
             importing_main = True
             try:
@@ -56,7 +59,7 @@ class _Worker:
         self._callers: Code | None = None  # as of its last job
         self._own = current_code()
         self._compared = False  # those two, since either changed
-        self._codec = Codec()  # of the job that is running
+        self._codec, self._start = Codec(), 0  # of the job that is running
 
     def serve(self) -> None:
         try:
@@ -74,9 +77,12 @@ class _Worker:
         self._send("ready", [str(warning.message) for warning in caught])
         while True:
             code, *fields = pickle.loads(self._connection.recv_bytes())
-            if code is not None and not self._catch_up(code):
+            job = Job(*fields)
+            if self._is_outdated(job, code):
                 return self._send("outdated", None)
-            kind, content = self._run(tenant, Job(*fields))
+            if code is not None:
+                self._catch_up(code)
+            kind, content = self._run(tenant, job)
             self._send(kind, content)
             try:
                 tenant = self._new_tenant()  # Now, while no job is waiting for it.
@@ -84,24 +90,28 @@ class _Worker:
                 self._connection.recv_bytes()
                 return self._send("unfit", pack_error(error))
 
-    def _catch_up(self, code: Code) -> bool:
-        """False if the caller has replaced a module that this process has imported."""
-        if self._callers is not None and code.outdates(self._callers, self._own):
+    def _is_outdated(self, job: Job, code: Code | None) -> bool:
+        if self._callers is None:  # It has run no job.
             return False
-        self._callers, self._compared = code, False
+        replaced = code is not None and code.outdates(self._callers, self._own)
+        return replaced or (job.watch_files and was_edited())
+
+    def _catch_up(self, code: Code) -> None:
         if self._setup.remote:  # The node's own packages come first.
             sys.path += [entry for entry in code.path if entry not in sys.path]
-        else:
+        elif self._callers is None or code.path != self._callers.path:
             sys.path[:] = code.path
+        self._callers, self._compared = code, False
         importlib.invalidate_caches()
-        return True
 
     def _note_imports(self) -> None:
-        """Raises if this is another machine, with another version of the caller's code."""
-        if (own := current_code()) is not self._own or not self._compared:
+        """Raises if a module here is another than the caller's of that name."""
+        # Another machine's clock may stamp a node's files, so there only digests count.
+        since = None if self._setup.remote else self._start
+        if (own := current_code(imported_since=since)) is not self._own or not self._compared:
             self._own = own
-            if self._setup.remote and self._callers is not None:
-                self._callers.require_same(own)
+            if self._callers is not None:
+                self._callers.require_same(own, self._setup.remote)
             self._compared = True
 
     def _new_tenant(self) -> Tenant:
@@ -112,7 +122,7 @@ class _Worker:
 
     def _run(self, tenant: Tenant, job: Job) -> tuple[Kind, object]:
         outcome: tuple[Kind, object]
-        self._codec = Codec()
+        self._codec, self._start = Codec(), time.time_ns()
         try:
             outcome = "returned", self._call(tenant, job)
         except Exception as error:
@@ -136,7 +146,7 @@ class _Worker:
     def _call(self, tenant: Tenant, job: Job) -> bytes:
         for filename, lines in (job.sources or {}).items():
             linecache.cache[filename] = 0, None, lines, filename  # for tracebacks, and for Triton
-        unpickler = _Unpickler(job.call, self._setup.main)
+        unpickler = _Unpickler(job, self._setup.main)
         try:
             function = unpickler.load()
         except Exception as error:
@@ -147,8 +157,7 @@ class _Worker:
             raise not_portable(f"the arguments of {job.name}", error) from error
         if job.sources is not None:
             self._codec = Codec(unpickler.load())
-        if self._setup.remote:
-            self._note_imports()
+        self._note_imports()
         if job.timeout is not None:
             self._send("started", None)
         try:

@@ -159,6 +159,34 @@ def test_a_failure_after_the_copy_is_queued_still_protects_the_source(
 
 
 @two_devices
+def test_a_copy_of_a_modules_variable_is_ordered_with_every_stream(emulator, runtime, tenant, far):
+    module, side, target = tenant.load_module(PROBES), tenant.create_stream(), far.zeros(1, "u4")
+    with emulator.hold(side):
+        increment(tenant, side)(module.symbol("calls").view("u4"))
+        runtime.copy(target, module.symbol("calls").view("u4"))
+        with pytest.raises(TimeoutError):
+            far.synchronize(0.02)
+    assert target.item() == 1
+
+
+@pytest.mark.parametrize("weighted_sends", [False, True])
+def test_a_copy_that_waits_keeps_no_turn_from_a_third_tenant(
+    emulator, runtime, tenant, weighted_sends
+):
+    weighted, third = (runtime.create_tenant(name, weight=1) for name in "ab")
+    own, theirs = weighted.to_device(DATA), tenant.to_device(DATA)
+    with emulator.hold(tenant.stream):
+        theirs.fill(1)
+        copying = in_background(runtime.copy, *((theirs, own) if weighted_sends else (own, theirs)))
+        with pytest.raises(TimeoutError):
+            copying.result(0.05)
+        weighted.zeros(1, "u4")
+        assert in_background(lambda: third.zeros(1, "u4").item()).result(PATIENCE) == 0
+    copying.result(PATIENCE)
+    assert own.to_numpy().tolist() == theirs.to_numpy().tolist()
+
+
+@two_devices
 def test_copies_in_opposite_directions_do_not_deadlock(runtime, tenant, far):
     def repeat(target, source):
         for _ in range(200):

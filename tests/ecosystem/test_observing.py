@@ -64,6 +64,23 @@ def test_only_weighted_tenants_have_a_counter_of_gpu_seconds(runtime, tenant):
     assert sample.value == weighted.stats().gpu_seconds > 0
 
 
+@pytest.mark.emulator(devices=2)
+def test_one_collector_serves_a_runtime_on_each_device(driver, runtime, tenant):
+    import prometheus_client as client
+
+    from gpuiso.prometheus import RuntimeCollector
+
+    with gpuiso.Runtime(1, driver=driver) as second:
+        _buffer = second.create_tenant("alice").alloc(256)
+        registry = client.CollectorRegistry(auto_describe=True)
+        registry.register(RuntimeCollector(runtime, second))
+        labels = {"tenant": "alice", "isolation": "stream_isolated"}
+        for device, count in (("0", 0), ("1", 1)):
+            assert registry.get_sample_value("gpuiso_buffers", labels | {"device": device}) == count
+        with pytest.raises(ValueError, match="by device"):
+            RuntimeCollector(second, second)
+
+
 def test_a_tenants_objects_say_whose_they_are_even_after_closing(tenant, increment, vec_add):
     x = tenant.zeros((2, 3), "f4")
     objects = [

@@ -1,8 +1,11 @@
 """Which code a job runs: lambdas, reloaded modules, a prompt's functions and a notebook's."""
 
 import contextlib
+import enum
+import functools
 import importlib
 import importlib.util
+import os
 import subprocess
 import sys
 import textwrap
@@ -11,7 +14,7 @@ from dataclasses import dataclass
 
 import pytest
 from support import jobs
-from support.scripts import environment, is_running
+from support.scripts import environment, is_running, run_python
 from support.threads import PATIENCE, until
 
 from gpuiso import ClosedError, Sandbox, WorkerCrashedError
@@ -116,13 +119,125 @@ def test_the_worker_stays_while_nothing_that_it_has_is_reloaded(sandbox, write):
     assert sandbox.run(jobs.pid) == worker
 
 
-def test_a_function_from_before_a_reload_is_refused(sandbox, write):
-    write("changing", "def job(tenant): return 1")
-    old = (module := importlib.import_module("changing")).job
-    write("changing", "def job(tenant): return 22")
+def test_a_function_from_before_a_reload_is_refused_in_any_form(sandbox, write):
+    source = """
+        import functools
+        def job(tenant): return VALUE
+        def decorate(function):
+            return functools.wraps(function)(lambda tenant: function(tenant))
+        @decorate
+        def wrapped(tenant): return VALUE
+        class Job:
+            def __call__(self, tenant): return VALUE
+            @classmethod
+            def method(cls, tenant): return VALUE
+    """
+    write("changing", source.replace("VALUE", "1"))
+    job = (module := importlib.import_module("changing")).job
+    old = [
+        job,
+        functools.partial(job),
+        lambda t: job(t),
+        module.wrapped,
+        module.Job(),
+        module.Job.method,
+    ]
+    write("changing", source.replace("VALUE", "22"))
     importlib.reload(module)
-    with pytest.raises(TypeError, match="from before module 'changing' was reloaded"):
-        sandbox.run(old)
+    for form in old:
+        with pytest.raises(TypeError, match="from before module 'changing' was reloaded"):
+            sandbox.run(form)
+
+
+def test_an_edit_that_python_would_take_for_the_cached_version_counts(write, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    with Sandbox(driver="emulator") as sandbox:
+        for number in range(3):
+            write("quick", f"def job(tenant): return {number}")
+            os.utime(tmp_path / "quick.py", ns=(0, 10**18 + number))
+            module = importlib.reload(importlib.import_module("quick"))
+            assert sandbox.run(module.job) == number
+
+
+def test_a_module_that_a_job_imports_again_after_its_removal_is_new(sandbox, write):
+    write("removed", "VALUE = 1")
+    importlib.import_module("removed")
+    assert sandbox.run(jobs.evaluate, "__import__('removed').VALUE") == 1
+    write("removed", "VALUE = 22")
+    del sys.modules["removed"]
+    assert sandbox.run(jobs.evaluate, "__import__('removed').VALUE") == 22
+
+
+def test_a_module_that_was_saved_during_the_job_that_imported_it_is_not_trusted(sandbox, write):
+    write("racing", "VALUE = 1")
+    edit = "time.sleep(0.02), open(__import__('racing').__file__, 'w').write('VALUE = 22')"
+    sandbox.run(jobs.evaluate, edit)
+    importlib.import_module("racing")
+    assert sandbox.run(jobs.evaluate, "__import__('racing').VALUE") == 22
+
+
+def test_another_file_of_the_same_name_is_not_run_in_a_modules_place(sandbox, write, tmp_path):
+    write("twin", "def job(tenant): return 1")
+    write("elsewhere", "def job(tenant): return 22")
+    spec = importlib.util.spec_from_file_location("twin", tmp_path / "elsewhere.py")
+    spec.loader.exec_module(sys.modules.setdefault("twin", importlib.util.module_from_spec(spec)))
+    with pytest.raises(ImportError, match=r"twin\.py, and the caller's is .*elsewhere\.py"):
+        sandbox.run(sys.modules["twin"].job)
+
+
+def test_a_class_that_goes_by_value_is_new_for_each_job(sandbox):
+    class Colour(enum.Enum):
+        RED = 1
+
+    class Counter:
+        @functools.cached_property
+        def colour(self):
+            return Colour.RED
+
+    @functools.cache
+    def factorial(n):
+        return n * factorial(n - 1) if n else 1
+
+    def count(tenant):
+        Counter.count = getattr(Counter, "count", 0) + 1
+        return Counter.count, Counter().colour, factorial(4)
+
+    assert [sandbox.run(count) for _ in range(2)] == [(1, Colour.RED, 24)] * 2
+
+
+def test_a_path_that_a_job_added_stays_while_the_callers_does(sandbox, write):
+    write("unrelated", "")
+    sandbox.run(jobs.evaluate, "sys.path.append('/added')")
+    importlib.import_module("unrelated")
+    assert sandbox.run(jobs.evaluate, "sys.path[-1]") == "/added"
+
+
+def test_a_function_under_the_main_guard_goes_by_value_and_the_others_by_name(tmp_path):
+    script = """
+        import gpuiso
+        calls = []
+        def job(tenant):
+            calls.append(1)
+            return len(calls)
+        if __name__ == "__main__":
+            with gpuiso.Sandbox() as sandbox:
+                print(sandbox.run(job), sandbox.run(job))
+
+                def job(tenant):
+                    return "new"
+                print(sandbox.run(job))
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    assert run_python(tmp_path / "script.py").stdout == "1 2\nnew\n"
+
+
+def test_restarts_spare_a_job_whose_worker_is_only_starting(sandbox):
+    with pytest.raises(WorkerCrashedError):
+        sandbox.run(jobs.evaluate, "os._exit(1)")
+    future = sandbox.submit(jobs.count_to, 2)
+    until(lambda: sandbox._supervisor._process)
+    sandbox.restart()
+    assert future.result(PATIENCE) == 2
 
 
 def test_restart_gives_a_fresh_worker_and_ends_only_the_running_job(sandbox, tmp_path):
@@ -205,6 +320,20 @@ def test_a_notebooks_functions_and_edits_reach_the_worker(cell, tmp_path):
     for value in ("333", "4444"):
         module.write_text(f"def value(): return {value}\ndef job(tenant): return value()\n")
         assert cell("print(edited.value(), sandbox.run(edited.job))") == f"{value} {value}"
+
+    cell("def lazily(tenant):\n    import lazy\n    return lazy.VALUE")
+    for value in ("1", "22"):
+        (tmp_path / "lazy.py").write_text(f"VALUE = {value}")
+        assert cell("print(sandbox.run(lazily))") == value
+
+    (tmp_path / "script.py").write_text(
+        "calls = []\ndef job(tenant): return calls.append(1) or len(calls)\n"
+        "if __name__ == '__main__':\n    import gpuiso\n    own = gpuiso.Sandbox()\n"
+        "    print(own.run(job), own.run(job))"
+    )
+    assert cell("%run -i script.py") == "1 2"
+    cell("import threading; lock = threading.Lock()\ndef job(tenant): return lock.locked()")
+    assert "cannot pass" in cell("try: own.run(job)\nexcept TypeError as error: print(error)")
 
     cell("""
         import triton, triton.language as tl

@@ -11,3 +11,4 @@ cdef object hold_for_share(Allocation buffer, TenantState borrower)
 cdef StreamState written_so_far(Allocation buffer, TenantState borrower)
 cdef bint is_shared_with(TenantState tenant, uintptr_t address, size_t nbytes) except -1
 cdef int index_export(Allocation root) except -1
+cdef bint is_variable(Allocation root) except -1

@@ -3,6 +3,9 @@
 It runs on the target tenant's stream, and events order it with every stream that has used either
 buffer. The source's tenant thus needs to know nothing of it: its streams end after the copy, so
 freeing, reuse and closing already wait.
+
+A weighted tenant's stream must not wait for another tenant, or its turn would keep the device from
+every weighted tenant meanwhile. The host waits in its place.
 """
 
 from cpython.object cimport PyObject
@@ -15,6 +18,7 @@ from ..streams.stream_state cimport StreamState
 from ..tenant.allocation cimport Allocation
 from ..tenant.state cimport TenantState
 from ..tenant.submit cimport claimed
+from .exports cimport is_variable
 from .transfer cimport check_copy, copy_from_peer
 
 from gpuiso._base import arrays
@@ -30,18 +34,30 @@ def copy_between_tenants(Allocation target not None, Allocation source not None)
         return
     with claimed(sender, sender.home, &held_source, 1):
         sender.home.refuse_if_captured()
-        written = [(<StreamState>user).mark() for user in source.users()]
+        markers = [(<StreamState>user).mark() for user in users_of(source)]
         with claimed(receiver, receiver.home, &held_target, 1):
             receiver.home.refuse_if_captured()
-            for marker in written:
-                receiver.home.follow_marker(marker)
+            for marker in filter(None, markers):
+                if receiver.turns.weighted:
+                    marker.wait(INFINITY)
+                else:
+                    receiver.home.follow_marker(marker)
+            for user in users_of(target):
+                receiver.home.follow(user)
             try:
                 copy_from_peer(target, source, receiver.home)
+                if sender.turns.weighted and sender is not receiver:
+                    receiver.home.wait(INFINITY)
                 order_later_work(target, source)
             except BaseException:
                 # The copy may be queued, and the source must not be reused under it.
                 order_later_work(target, source)
                 raise
+
+
+cdef list users_of(Allocation buffer):
+    """A kernel on any stream can use a module's variable by its name."""
+    return list(buffer.tenant.streams.members) if is_variable(buffer.root()) else buffer.users()
 
 
 cdef bint check_request(Allocation target, Allocation source) except -1:
@@ -70,7 +86,7 @@ cdef int order_later_work(Allocation target, Allocation source) except -1:
 
 cdef int hold_back_users(Allocation buffer, Marker copied) except -1:
     cdef StreamState stream, home = buffer.tenant.home
-    for stream in buffer.users():
+    for stream in users_of(buffer):
         if stream.id == copied.stream_id:
             continue
         if not stream.sealed and gi_gate_enter(&stream.gate):

@@ -169,16 +169,14 @@ cdef int copy_on_device(
 
 
 cdef int copy_from_peer(Allocation target, Allocation source, StreamState stream) except -1:
-    """Queues a copy as the target's tenant. Holding and ordering the source is the caller's job."""
+    """Queues a copy as the target's tenant. The caller holds the source, and orders streams."""
     cdef PeerCopy copy = PeerCopy(
         Transfer(target.address, source.address, target.byte_count),
         target.tenant.context.ref.handle, source.tenant.context.ref.handle)
     if copy.target_context == copy.source_context:
         return submit_transfer(
-            (target,), stream, enqueue_device_copy, "cuMemcpyDtoDAsync", &copy.transfer, 1,
-            AFTER_USERS)
-    return submit_transfer(
-        (target,), stream, enqueue_peer_copy, "cuMemcpyPeerAsync", &copy, 1, AFTER_USERS)
+            (target,), stream, enqueue_device_copy, "cuMemcpyDtoDAsync", &copy.transfer, 1, 0)
+    return submit_transfer((target,), stream, enqueue_peer_copy, "cuMemcpyPeerAsync", &copy, 1, 0)
 
 
 cdef int fill(Allocation target, StreamState stream, bytes item) except -1:
