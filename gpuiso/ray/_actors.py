@@ -30,8 +30,10 @@ from gpuiso.sandbox._supervisor import SECONDS_TO_START, restarted
 # Ray cannot say whether a dead actor had begun a call. So one that has been silent for longer than
 # this must answer before it is given a job, and its death while idle then fails none.
 _SECONDS_OF_TRUST = 0.002
+_SECONDS_OF_NEGLECT = 1.0
 _MOST_SECONDS_BETWEEN_TRIES = 30
 _SECONDS_TO_LEAVE_RAY = 2.0
+_RAY_HAS_GONE = "the pool is closed, since Ray was shut down"
 
 
 def _connection() -> object:
@@ -50,19 +52,26 @@ class Actor:
         self.heard_at = 0.0
 
 
+def _choose(idle: list[Actor]) -> Actor:
+    """The last to finish needs no ping. But the first gets a job at times, in case it has died."""
+    return idle[0] if time.monotonic() - idle[0].heard_at > _SECONDS_OF_NEGLECT else idle[-1]
+
+
 class Actors:
     """Any thread may call it. It shares only sets and lists, one operation at a time."""
 
     def __init__(
-        self, size: int, num_gpus: float, driver: str | None, options: dict[str, Any]
+        self, size: int, num_gpus: float, placement: object, arguments: tuple[Any, ...]
     ) -> None:
+        """`arguments` are for SandboxHost.open."""
         self.size, self.num_gpus = size, num_gpus
         self.closed = False
         self.warnings: dict[str, None] = {}
-        self._arguments = driver, options
+        self._arguments = pickle.dumps(arguments)  # It raises now, and not once an actor exists.
         self._class: Any = ray.remote(
             num_gpus=num_gpus,
             num_cpus=0,
+            scheduling_strategy=placement,
             max_restarts=0,
             max_task_retries=0,
             enable_task_events=False,  # They would only say "run" and "ping", and slow both.
@@ -75,8 +84,8 @@ class Actors:
         self._failure: Exception | None = None  # of the last actor to start, if it failed
         self._next_try = self._pause = 0.0
         self._keeper = Worker(longest_nap=0.1)
-        self._lender: Lender[Actor] = Lender()
-        self._none_since: float | None = None
+        self._lender: Lender[Actor] = Lender(_choose)
+        self._last_loss = 0.0
 
     def __len__(self) -> int:
         return len(self._open)
@@ -112,8 +121,7 @@ class Actors:
             while not self._answers(actor := self._lender.take(loan, self._check_hope)):
                 pass
             reply = self._run_on(actor, packed)
-            loan.actor = None  # First, or an interrupt could end it during another's job.
-            self._lender.put(actor)
+            self._lender.put(actor, loan)
         except BaseException:
             if loan.actor is not None:  # After Ctrl-C too, so the job ends as a Sandbox's does.
                 self._discard(loan.actor)
@@ -144,7 +152,7 @@ class Actors:
         if self.closed:
             raise ClosedError("the pool is closed") from None
         if _connection() != self._connected_to:
-            raise ClosedError("the pool is closed, since Ray was shut down") from None
+            raise ClosedError(_RAY_HAS_GONE) from None
 
     def _run_on(self, actor: Actor, packed: PackedJob) -> Reply:
         job, code = packed.job, packed.code
@@ -171,7 +179,13 @@ class Actors:
 
     def _call(self, actor: Actor, method: str, *args: bytes) -> Any:
         self._check_open()
-        answer = ray.get(getattr(actor.handle, method).remote(*args))
+        try:
+            answer = ray.get(getattr(actor.handle, method).remote(*args))
+        except SystemExit:
+            # That is how Ray ends a wait as it shuts down, unless it came from a signal handler.
+            if threading.current_thread() is threading.main_thread():
+                raise
+            raise ClosedError(_RAY_HAS_GONE) from None
         actor.heard_at = time.monotonic()
         return answer
 
@@ -185,14 +199,15 @@ class Actors:
                 "the pool has lost all its actors, and the cluster has no GPU left for a new one. "
                 "It will take jobs again once a node with a GPU joins."
             )
-        self._none_since = self._none_since or time.monotonic()
-        if time.monotonic() - self._none_since > SECONDS_TO_START:
+        if time.monotonic() - self._last_loss > SECONDS_TO_START:
             raise UnsupportedError(
                 f"the pool has had no actor for {SECONDS_TO_START:g} seconds: "
                 f"{self._failure or 'other actors or tasks hold the GPUs that are left'}"
             )
 
     def _discard(self, actor: Actor) -> None:
+        if actor in self._open:
+            self._last_loss = time.monotonic()
         self._open.discard(actor)
         self._starting.discard(actor)
         if _connection() == self._connected_to:
@@ -205,8 +220,11 @@ class Actors:
         if _connection() != self._connected_to:
             return True
         while not self.closed and self._lacks_one() and time.monotonic() >= self._next_try:
-            generation, handle = self._generation, self._class.remote()
-            self._starting.add(Actor(handle, handle.open.remote(*self._arguments), generation))
+            try:
+                generation, handle = self._generation, self._class.remote()
+                self._starting.add(Actor(handle, handle.open.remote(self._arguments), generation))
+            except Exception as error:  # The placement group has been removed, for one.
+                self._note_failure(error)
         for actor in self._starting.copy():
             if self.closed:
                 self._discard(actor)
@@ -229,13 +247,15 @@ class Actors:
             self._starting.discard(actor)
         if actor.generation != self._generation or self.closed:
             return self._discard(actor)
-        self._failure = failure
         if failure is not None:
-            log.info("a pool's actor failed to start: %s", failure)
-            self._pause = min(2 * self._pause + 0.5, _MOST_SECONDS_BETWEEN_TRIES)
-            self._next_try = time.monotonic() + self._pause
+            self._note_failure(failure)
             return self._discard(actor)
-        self._pause = 0
+        self._failure, self._pause = None, 0
         self.warnings |= dict.fromkeys(content or ())
-        self._none_since = None
         self._lender.put(actor)
+
+    def _note_failure(self, failure: Exception) -> None:
+        log.info("a pool's actor failed to start: %s", failure)
+        self._failure = failure
+        self._pause = min(2 * self._pause + 0.5, _MOST_SECONDS_BETWEEN_TRIES)
+        self._next_try = time.monotonic() + self._pause

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 import warnings
-from typing import Any
 
 from gpuiso._internal import driver_choice
 from gpuiso.ray._share import within_share
@@ -20,8 +19,10 @@ class SandboxHost:
     _supervisor: Supervisor
     _code: Code
 
-    def open(self, driver: str | None, options: dict[str, Any]) -> Reply:
+    def open(self, arguments: bytes) -> Reply:
+        """`arguments` is a pickle of the driver's name, or None, and the tenant's options."""
         try:
+            driver, options = pickle.loads(arguments)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # The worker meets the same ones.
                 device, options = within_share(driver, options)

@@ -23,7 +23,8 @@ class Loan(Generic[_Actor]):
 
 
 class Lender(Generic[_Actor]):
-    def __init__(self) -> None:
+    def __init__(self, choose: Callable[[list[_Actor]], _Actor]) -> None:
+        self._choose = choose
         self._idle: list[_Actor] = []
         self._line: list[Loan[_Actor]] = []
 
@@ -34,7 +35,7 @@ class Lender(Generic[_Actor]):
             check()
             with contextlib.suppress(Empty):
                 loan.bell.get(timeout=_SECONDS_BETWEEN_CHECKS)
-        loan.actor = actor = self._idle[-1]  # The last to finish is the likeliest to need no ping.
+        loan.actor = actor = self._choose(self._idle)
         self._idle.remove(actor)
         self.leave(loan)
         return actor
@@ -44,7 +45,10 @@ class Lender(Generic[_Actor]):
             self._line.remove(loan)
             self.ring()
 
-    def put(self, actor: _Actor) -> None:
+    def put(self, actor: _Actor, loan: Loan[_Actor] | None = None) -> None:
+        """Python answers no signal between the end of the loan and the actor's return."""
+        if loan is not None:
+            loan.actor = None
         self._idle.append(actor)
         self.ring()
 

@@ -16,7 +16,7 @@ from gpuiso._base.options import check_count
 from gpuiso._internal import defer, driver_choice
 from gpuiso.errors import UnsupportedError
 from gpuiso.ray._actors import Actors
-from gpuiso.ray._capacity import require_room
+from gpuiso.ray._capacity import find_room
 from gpuiso.sandbox._jobs import PackedJob
 from gpuiso.sandbox._outcomes import outcome
 from gpuiso.sandbox._queue import JobQueue, interrupted_call
@@ -52,8 +52,8 @@ class SandboxPool(JobRunner):
         choice: str | None = driver_choice(driver)
         if driver is None and choice == "auto":
             choice = None  # Each node's environment decides.
-        require_room(size, share)
-        self._actors: Actors = Actors(size, share, choice, tenant_options)
+        placement = find_room(size, share)
+        self._actors: Actors = Actors(size, share, placement, (choice, tenant_options))
         super().__init__(JobQueue(self._actors, width=size))
         weakref.finalize(self, defer, self._actors.close, 0).atexit = False
         try:
@@ -77,10 +77,14 @@ class SandboxPool(JobRunner):
     def _run(self, packed: PackedJob) -> Any:
         if self._actors.held_here():
             raise interrupted_call()
+        self._queue.wait_for_turn()
+        return self._run_now(packed)
+
+    def _run_now(self, packed: PackedJob) -> Any:
         return outcome(self._actors.run(packed), packed)
 
     def _submit(self, packed: PackedJob) -> Future[Any]:
-        return self._queue.submit(partial(self._run, packed))
+        return self._queue.submit(partial(self._run_now, packed))
 
     def _restart(self) -> None:
         self._actors.restart()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
@@ -20,7 +20,15 @@ _STEP = 2 << 20  # to which what a tenant holds from the driver is rounded up
 _ASK = "Ask Ray for one GPU or a fraction of one, as in @ray.remote(num_gpus=0.25)."
 
 _making = threading.RLock()
-_made: tuple[Tenant, dict[str, Any]] | None = None
+
+
+class _Made(NamedTuple):
+    tenant: Tenant
+    options: dict[str, Any]
+    grant: object  # Ray may use a task's process again, with another share.
+
+
+_made: _Made | None = None
 
 
 def tenant(**options: Any) -> Tenant:
@@ -31,18 +39,21 @@ def tenant(**options: Any) -> Tenant:
     """
     global _made
     with _making:
-        if _made is not None and not _made[0].closed:
-            if options and options != _made[1]:
+        grant = _assigned_share(), ray.get_gpu_ids()
+        if _made is not None and _made.grant != grant:
+            _made.tenant.close()
+        if _made is not None and not _made.tenant.closed:
+            if options and options != _made.options:
                 raise ValueError(
-                    f"this actor already has its tenant, made with {_made[1] or 'no options'}. "
+                    f"this actor already has its tenant, with {_made.options or 'no options'}. "
                     "Call tenant() without options to get it, or close it first."
                 )
-            return _made[0]
+            return _made.tenant
         rest = {"name": "actor", **options}
         driver = rest.pop("driver", None)
         device, rest = within_share(driver, rest)
-        _made = Runtime(device, driver=driver).create_tenant(**rest), options
-        return _made[0]
+        _made = _Made(Runtime(device, driver=driver).create_tenant(**rest), options, grant)
+        return _made.tenant
 
 
 def within_share(driver: str | None, options: dict[str, Any]) -> tuple[int, dict[str, Any]]:
@@ -72,7 +83,7 @@ def within_share(driver: str | None, options: dict[str, Any]) -> tuple[int, dict
 def _assigned_share() -> float:
     # Most of Ray's functions would start a cluster.
     if not ray.is_initialized() or ray.get_runtime_context().worker.mode != ray.WORKER_MODE:
-        raise UnsupportedError(f"gpuiso.ray.tenant() works only inside a Ray actor. {_ASK}")
+        raise UnsupportedError(f"gpuiso.ray.tenant() works only inside a Ray actor or task. {_ASK}")
     share = round(float(ray.get_runtime_context().get_assigned_resources().get("GPU", 0)), 4)
     if share == 0:
         raise UnsupportedError(f"Ray has given this actor no share of a GPU. {_ASK}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import itertools
@@ -57,8 +58,9 @@ class Code(NamedTuple):
 
     def require_same(self, workers: Code, remote: bool) -> None:
         """On the caller's machine, the same file counts as the same module, even if edited."""
-        for name in self.modules.keys() & workers.modules.keys():
-            theirs, ours = self.modules[name].source, workers.modules[name].source
+        for name in self.modules.keys() & sys.modules.copy():
+            theirs, here = self.modules[name].source, workers.modules.get(name)
+            ours = here.source if here else _installed_source(name)
             if not (theirs and ours and theirs.digest and ours.digest):
                 continue
             if theirs.digest != ours.digest and (remote or theirs.file != ours.file):
@@ -134,6 +136,20 @@ def _namespace(module: object) -> dict[str, Any]:
     return namespace
 
 
+@functools.cache
+def _installed_source(name: str) -> Source | None:
+    """For a module that is the caller's own, but that this worker has from a package."""
+    file = _namespace(sys.modules.get(name)).get("__file__")
+    return _read(file) if isinstance(file, str) and file.endswith(".py") else None
+
+
+def _read(file: str) -> Source:
+    digest = None
+    with contextlib.suppress(OSError):  # It was deleted, or lies in an archive.
+        digest = hashlib.sha256(b"\n".join(Path(file).read_bytes().splitlines())).digest()
+    return Source(os.path.realpath(file), digest)
+
+
 def _stamp(file: str) -> _Stamp | None:
     with contextlib.suppress(OSError):
         return _Stamp((status := os.stat(file)).st_mtime_ns, status.st_size)
@@ -159,15 +175,13 @@ def _examine(
         file.startswith(_INSTALLED) and not reload
     ):
         return _Module(spec, None, Version(reload, None))
-    file, stamp, digest = os.path.realpath(file), _stamp(file), None
+    stamp = _stamp(file)
     if stamp and since is not None and stamp.nanoseconds > since:
         return _Module(spec, None, Version(reload, Source(file, None)))
-    with contextlib.suppress(OSError):  # It was deleted, or lies in an archive.
-        digest = hashlib.sha256(b"\n".join(Path(file).read_bytes().splitlines())).digest()
     if known is not None and known.stamp and stamp and _fools_the_cache(known.stamp, stamp):
         with contextlib.suppress(OSError):
-            os.unlink(importlib.util.cache_from_source(namespace["__file__"]))
-    return _Module(spec, stamp, Version(reload, Source(file, digest)))
+            os.unlink(importlib.util.cache_from_source(file))
+    return _Module(spec, stamp, Version(reload, _read(file)))
 
 
 def _fools_the_cache(old: _Stamp, new: _Stamp) -> bool:

@@ -122,11 +122,13 @@ def _dump_arguments(pickler: pickle.Pickler, name: str, arguments: Arguments) ->
         raise not_portable(f"the arguments of {name}", error) from None
 
 
-def not_importable(name: str, cause: object) -> TypeError:
+def not_importable(name: str, cause: Exception) -> TypeError:
     advice = "Define it at the top level of a module that the worker can import"
     if not _have_cloudpickle():
         advice += ", or for lambdas and interactive sessions run: pip install 'gpuiso[cloudpickle]'"
-    return TypeError(f"the sandbox's worker cannot import {name}: {cause}. {advice}.")
+    return TypeError(
+        f"the sandbox's worker cannot import {name}: {str(cause) or repr(cause)}. {advice}."
+    )
 
 
 def not_portable(what: str, error: Exception) -> TypeError:

@@ -37,7 +37,8 @@ class WorkerProcess:
     and imports the parent's script, which may open the driver, before it could be changed.
     """
 
-    def __init__(self, environment: dict[str, str], pid_lock: Lock) -> None:
+    def __init__(self, environment: dict[str, str], pid_lock: Lock, remote: bool) -> None:
+        self._stdin = subprocess.PIPE if remote else subprocess.DEVNULL
         self._parent = os.getpid()
         self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
@@ -62,7 +63,7 @@ class WorkerProcess:
                 process = self._process = subprocess.Popen(
                     [sys.executable, "-c", _BOOTSTRAP, *arguments],
                     env=self._environment,
-                    stdin=subprocess.DEVNULL,
+                    stdin=self._stdin,
                     pass_fds=[descriptor],
                     start_new_session=True,  # Ctrl-C is the parent's to answer.
                 )
@@ -74,7 +75,7 @@ class WorkerProcess:
                 os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         self.kill()  # A process that a job started would keep the connection open.
         with self._lock.held():
-            process.wait()
+            process.communicate()  # It closes the pipe, if there is one, and waits.
         return True
 
     def send(self, message: object) -> None:

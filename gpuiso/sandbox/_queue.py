@@ -119,6 +119,11 @@ class JobQueue:
         for completion in self._unsettled.copy():
             self._wait_for(completion)
 
+    def wait_for_turn(self) -> None:
+        """Waits until the jobs submitted so far have started."""
+        if self._waiting:
+            self.submit(bool).result()
+
     def _wake_a_thread(self) -> None:
         """A busy one looks at the queue again before it rests."""
         if self._waiting and (resting := self._resting.copy()):

@@ -138,7 +138,9 @@ class Supervisor:
 
     def _start_once(self) -> list[str]:
         self._known_code = None
-        process = self._process = WorkerProcess(self._environment, self._pid_lock)
+        process = self._process = WorkerProcess(
+            self._environment, self._pid_lock, self.setup.remote
+        )
         self._check_open()
         process.start()
         process.send(self.setup)

@@ -58,7 +58,7 @@ class _Worker:
         self._setup = setup
         self._callers: Code | None = None  # as of its last job
         self._own = current_code()
-        self._compared = False  # those two, since either changed
+        self._compared: object = None  # what was loaded when those two last agreed
         self._codec, self._start = Codec(), 0  # of the job that is running
 
     def serve(self) -> None:
@@ -101,18 +101,20 @@ class _Worker:
             sys.path += [entry for entry in code.path if entry not in sys.path]
         elif self._callers is None or code.path != self._callers.path:
             sys.path[:] = code.path
-        self._callers, self._compared = code, False
+        self._callers, self._compared = code, None
         importlib.invalidate_caches()
 
     def _note_imports(self) -> None:
         """Raises if a module here is another than the caller's of that name."""
         # Another machine's clock may stamp a node's files, so there only digests count.
         since = None if self._setup.remote else self._start
-        if (own := current_code(imported_since=since)) is not self._own or not self._compared:
-            self._own = own
-            if self._callers is not None:
-                self._callers.require_same(own, self._setup.remote)
-            self._compared = True
+        self._own = current_code(imported_since=since)
+        if (
+            self._callers is not None
+            and (loaded := (self._own, len(sys.modules))) != self._compared
+        ):
+            self._callers.require_same(self._own, self._setup.remote)
+            self._compared = loaded
 
     def _new_tenant(self) -> Tenant:
         return self._runtime.create_tenant(**{"name": "sandbox", **self._setup.tenant_options})
@@ -182,6 +184,16 @@ def _finish_work(tenant: Tenant) -> None:
         state_of(tenant).raise_unreported_fault()
 
 
+def _end_the_group_with_the_parent() -> None:
+    """Ray kills an actor outright, so that cannot kill the processes that jobs have started.
+
+    Standard input is a pipe from the parent, which ends when the parent does.
+    """
+    os.posix_spawnp("sh", ["sh", "-c", "read line; kill -KILL 0"], os.environ)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+
 def main(descriptor: int, parent: int) -> None:
     # The kernel sends it, so it arrives even if a job never gives up the GIL.
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)):
@@ -190,4 +202,7 @@ def main(descriptor: int, parent: int) -> None:
         return
     os.set_inheritable(descriptor, False)
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
-        _Worker(connection, pickle.loads(connection.recv_bytes())).serve()
+        setup = pickle.loads(connection.recv_bytes())
+        if setup.remote:
+            _end_the_group_with_the_parent()
+        _Worker(connection, setup).serve()

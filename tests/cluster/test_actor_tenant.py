@@ -61,6 +61,16 @@ def test_without_a_usable_share_it_says_what_to_ask_for(cluster, num_gpus, error
         in_an_actor(lambda: gpuiso.ray.tenant(), num_gpus=num_gpus)
 
 
+def test_a_task_never_gets_the_limit_of_an_earlier_one_in_its_process(cluster):
+    @ray.remote(max_calls=0)
+    def limit():
+        return gpuiso.ray.tenant().memory_limit // MIB + 640
+
+    shares = [1, 0.25, 1, 0.25]
+    limits = [ray.get(limit.options(num_gpus=share).remote()) for share in shares]
+    assert limits == [8192 * share for share in shares]
+
+
 def test_outside_an_actor_it_raises(cluster):
     with pytest.raises(UnsupportedError, match="only inside a Ray actor"):
         gpuiso.ray.tenant()

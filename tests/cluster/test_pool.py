@@ -6,12 +6,15 @@ import importlib
 import os
 import re
 import signal
+import sys
 import threading
+import time
 from concurrent.futures import wait
 from dataclasses import dataclass
 
 import pytest
 import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from support import jobs
 from support.scripts import ROOT, is_running, run_python
 from support.threads import PATIENCE, until
@@ -151,8 +154,59 @@ def test_a_job_runs_reloaded_code_or_says_that_the_node_lacks_it(pool, tmp_path,
     future = pool.submit(jobs.wait_for, tmp_path / "go"), pool.submit(module.job)
     source.write_text("def job(tenant): return 'what the node has'")
     (tmp_path / "go").touch()
-    with pytest.raises(ImportError, match=r"'pooled_job' on node .* differs"):
-        future[1].result(PATIENCE)
+    for call in (future[1].result, lambda: pool.run(module.job), lambda: pool.run(module.job)):
+        with pytest.raises(ImportError, match=r"'pooled_job' on node .* differs"):
+            call()
+
+
+def test_a_nodes_installed_copy_of_the_callers_own_module_is_checked(pool, tmp_path, monkeypatch):
+    (tmp_path / "iniconfig.py").write_text("def parse(tenant): pass")  # pytest has installed one.
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "iniconfig")
+    importlib.import_module("iniconfig")
+    with pytest.raises(ImportError, match=r"'iniconfig' on node .*site-packages"):
+        pool.run(jobs.evaluate, "__import__('iniconfig').__name__")
+
+
+def test_run_comes_after_the_jobs_submitted_before_it(pool):
+    earlier = [pool.submit(jobs.evaluate, "tenant.id") for _ in range(10)]
+    assert pool.run(jobs.evaluate, "tenant.id") > max(future.result() for future in earlier)
+
+
+def test_a_process_that_a_job_started_ends_with_the_actor(pool):
+    child = pool.run(jobs.evaluate, "subprocess.Popen(['sleep', '100']).pid")
+    assert pool.run(jobs.evaluate, "sys.stdin.read()") == ""
+    pool.close()
+    until(lambda: not is_running(child))
+
+
+def test_an_actor_that_died_while_idle_is_replaced_even_if_the_load_is_light(cluster):
+    with SandboxPool(2, num_gpus=0.25) as pool:
+        seen = set()
+        until(lambda: len(seen) == 2 or seen.add(pool.run(jobs.evaluate, ACTORS_PID)))
+        os.kill(dead := seen.pop(), signal.SIGKILL)
+        until(lambda: not is_running(dead))
+        time.sleep(0.01)
+        until(lambda: pool.run(jobs.evaluate, ACTORS_PID) not in seen)
+
+
+@pytest.mark.parametrize("bundle", [{"CPU": 1}, {"CPU": 1, "GPU": 2}], ids=str)
+def test_a_pool_joins_its_callers_placement_group_if_that_has_gpus(cluster, bundle):
+    @ray.remote(num_cpus=1)
+    def make_pools():
+        with pytest.raises(
+            UnsupportedError, match="group holds 2" if "GPU" in bundle else "hold 3"
+        ):
+            SandboxPool(4, num_gpus=1)
+        with SandboxPool(2, num_gpus=1) as pool:
+            return pool.run(jobs.count_to, 2)
+
+    group = ray.util.placement_group([bundle])
+    inside = PlacementGroupSchedulingStrategy(group, placement_group_capture_child_tasks=True)
+    try:
+        assert ray.get(make_pools.options(scheduling_strategy=inside).remote()) == 2
+    finally:
+        ray.util.remove_placement_group(group)
 
 
 @pytest.mark.parametrize(
@@ -165,6 +219,7 @@ def test_a_job_runs_reloaded_code_or_says_that_the_node_lacks_it(pool, tmp_path,
         (0, {"num_gpus": 1}, ValueError, "size"),
         (1, {"num_gpus": 0.25, "memory_limit": "2GiB"}, QuotaExceededError, "num_gpus=0.33"),
         (1, {"num_gpus": 1, "memory_limt": 1}, TypeError, "memory_limt"),
+        (1, {"num_gpus": 1, "weight": threading.Lock()}, TypeError, "cannot pickle"),
     ],
 )
 def test_a_pool_that_cannot_work_says_so_at_once(cluster, size, options, error, cause):
