@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import statistics
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 import ray
 
 from bench.sandbox_jobs import nothing
 from gpuiso.ray import SandboxPool
 
-LAPS, CALLS = 7, 300
+# Short laps in turn, so that a slow spell of the machine meets every contender.
+LAPS, CALLS = 60, 30
 IDLE_SECONDS = 0.005  # long enough that the pool asks an actor whether it lives
 
 
@@ -22,15 +24,14 @@ class Bare:
         pass
 
 
-def median_microseconds(call: Callable[[], object], pause: float) -> float:
-    seconds = []
-    for _ in range(CALLS // 5 if pause else CALLS):
+def time_calls(call: Callable[[], object], pause: float) -> Iterator[float]:
+    call()  # Its actor has been idle during the others' laps.
+    for _ in range(CALLS // 6 if pause else CALLS):
         if pause:
             time.sleep(pause)
         start = time.perf_counter()
         call()
-        seconds.append(time.perf_counter() - start)
-    return 1e6 * statistics.median(seconds)
+        yield 1e6 * (time.perf_counter() - start)
 
 
 def main() -> None:
@@ -43,13 +44,11 @@ def main() -> None:
             "SandboxPool.run": lambda: pool.run(nothing),
             "SandboxPool.submit": lambda: pool.submit(nothing).result(),
         }
-        figures = [
-            (name + suffix, median_microseconds(call, pause))
-            for _ in range(LAPS)
-            for suffix, pause in (("", 0), (", after a pause", IDLE_SECONDS))
-            for name, call in calls.items()
-        ]
-    print(json.dumps(figures))
+        samples = defaultdict[str, list[float]](list)
+        for suffix, pause in (("", 0), (", after a pause", IDLE_SECONDS)):
+            for name, call in [*calls.items()] * LAPS:
+                samples[name + suffix] += time_calls(call, pause)
+    print(json.dumps([(name, statistics.median(each)) for name, each in samples.items()]))
 
 
 if __name__ == "__main__":

@@ -75,9 +75,9 @@ def test_arguments(kind, count, short_lap, tenant, counting, time_statement, rep
 
 
 @pytest.mark.parametrize("module", ["numpy", "gpuiso"])
-def test_import(module, lap, report, monkeypatch):
+def test_import(module, short_lap, report, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # A wheel's is precompiled.
     code = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
-    for _ in range(4):
+    for _ in range(2):
         seconds = float(subprocess.check_output([sys.executable, "-c", code]))
         report.add(f"import {module}", 1000 * seconds, "ms")

@@ -85,11 +85,12 @@ class _Module(NamedTuple):
 class _Look(NamedTuple):
     sign: object
     last_spec: object
+    own: dict[str, object]  # the entries of sys.modules that `code` describes
     modules: dict[str, _Module]
     code: Code
 
 
-_latest = _Look(None, None, {}, Code([], {}))  # replaced whole, so it needs no lock
+_latest = _Look(None, None, {}, {}, Code([], {}))  # replaced whole, so it needs no lock
 
 
 def import_path() -> list[str]:
@@ -103,10 +104,19 @@ def current_code(*, watch_files: bool = False, imported_since: int | None = None
     A file that was saved after the time `imported_since` may be newer than its module.
     """
     global _latest
-    seen, loaded = _latest, list(sys.modules.values())
+    seen = _latest
     # A reload moves its module to the end, so this notices one without visiting every module.
-    sign, last_spec = (loaded, list(sys.path)), _namespace(loaded[-1]).get("__spec__")
-    if last_spec is seen.last_spec and sign == seen.sign and not (watch_files and was_edited()):
+    try:
+        last_spec = _namespace(next(reversed(sys.modules.values()))).get("__spec__")
+    except RuntimeError:  # Another thread is importing.
+        last_spec = object()
+    sign = len(sys.modules), list(sys.path)
+    if (
+        last_spec is seen.last_spec
+        and sign == seen.sign
+        and list(map(sys.modules.get, seen.own)) == list(seen.own.values())
+        and not (watch_files and was_edited())
+    ):
         return seen.code
     now = dict.fromkeys(seen.modules) | sys.modules.copy()  # To be removed is a change too.
     del now["__main__"]
@@ -118,8 +128,10 @@ def current_code(*, watch_files: bool = False, imported_since: int | None = None
     }
     versions = {name: each.version for name, each in modules.items() if any(each.version)}
     code = Code(import_path(), versions)
-    _latest = latest = _Look(sign, last_spec, modules, seen.code if code == seen.code else code)
-    return latest.code
+    if code == seen.code:
+        code = seen.code
+    _latest = _Look(sign, last_spec, {name: now[name] for name in versions}, modules, code)
+    return code
 
 
 def was_edited() -> bool:

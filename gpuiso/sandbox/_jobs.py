@@ -31,15 +31,19 @@ class Codec(NamedTuple):
     classes: list[type] | None = None
 
     def dumps(self, value: object) -> bytes:
-        if self.classes is None:
-            return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        if not self.classes:
+            try:
+                return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+            except Exception:
+                if self.classes is None:
+                    raise
         from gpuiso.sandbox._by_value import ReplyPickler
 
-        ReplyPickler(packed := io.BytesIO(), self.classes).dump(value)
+        ReplyPickler(packed := io.BytesIO(), self.classes or []).dump(value)
         return packed.getvalue()
 
     def loads(self, packed: bytes) -> Any:
-        if self.classes is None:
+        if not self.classes:
             return pickle.loads(packed)
         from gpuiso.sandbox._by_value import ReplyUnpickler
 
