@@ -66,7 +66,7 @@ class Actors:
         """`arguments` are for SandboxHost.open."""
         self.size, self.num_gpus = size, num_gpus
         self.closed = False
-        self.warnings: dict[str, None] = {}
+        self._warnings: dict[str, None] = {}
         self._arguments = pickle.dumps(arguments)  # It raises now, and not once an actor exists.
         self._class: Any = ray.remote(
             num_gpus=num_gpus,
@@ -90,8 +90,8 @@ class Actors:
     def __len__(self) -> int:
         return len(self._open)
 
-    def open(self) -> None:
-        """Waits for them all."""
+    def open(self) -> list[str]:
+        """Waits for them all, and returns their workers' warnings."""
         atexit.register(self.close)  # It runs before Ray's own.
         self._keeper.submit(self._keep_up)
         deadline = time.monotonic() + SECONDS_TO_START
@@ -106,6 +106,7 @@ class Actors:
                     "a single GPU."
                 )
             time.sleep(0.01)
+        return list(self._warnings)
 
     def busy(self) -> bool:
         return bool(self._callers)
@@ -251,7 +252,7 @@ class Actors:
             self._note_failure(failure)
             return self._discard(actor)
         self._failure, self._pause = None, 0
-        self.warnings |= dict.fromkeys(content or ())
+        self._warnings |= dict.fromkeys(content or ())
         self._lender.put(actor)
 
     def _note_failure(self, failure: Exception) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 import os
-import warnings
 import weakref
 from concurrent.futures import Future
 from functools import partial
@@ -56,19 +55,11 @@ class SandboxPool(JobRunner):
         self._actors: Actors = Actors(size, share, placement, (choice, tenant_options))
         super().__init__(JobQueue(self._actors, width=size))
         weakref.finalize(self, defer, self._actors.close, 0).atexit = False
-        try:
-            self._actors.open()
-            for message in self._actors.warnings:
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
-        except BaseException:
-            self.close()
-            raise
+        self._open(self._actors.open)
 
     def __repr__(self) -> str:
         actors = self._actors
-        state = (
-            "closed" if self._closed else "busy" if self._queue or self._actors.busy() else "idle"
-        )
+        state = "closed" if self._closed else "busy" if self._queue or actors.busy() else "idle"
         return (
             f"<SandboxPool with {len(actors)} of {actors.size} actors, "
             f"num_gpus={actors.num_gpus:g}: {state}>"

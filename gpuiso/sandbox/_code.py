@@ -151,8 +151,13 @@ def _namespace(module: object) -> dict[str, Any]:
 @functools.cache
 def _installed_source(name: str) -> Source | None:
     """For a module that is the caller's own, but that this worker has from a package."""
-    file = _namespace(sys.modules.get(name)).get("__file__")
-    return _read(file) if isinstance(file, str) and file.endswith(".py") else None
+    file = _source_file(sys.modules.get(name))
+    return None if file is None else _read(file)
+
+
+def _source_file(module: object) -> str | None:
+    file = _namespace(module).get("__file__")
+    return file if isinstance(file, str) and file.endswith(".py") else None
 
 
 def _read(file: str) -> Source:
@@ -176,16 +181,14 @@ def _is_edited(module: _Module) -> bool:
 def _examine(
     module: object, known: _Module | None, watch_files: bool, since: int | None
 ) -> _Module:
-    namespace = _namespace(module)
-    spec, file = namespace.get("__spec__") or module, namespace.get("__file__")
+    spec = _namespace(module).get("__spec__") or module
     reload = 0 if known is None else known.version.reload
     if known is not None and known.spec is not spec:
         reload = next(_reloads)
     elif known is not None and not (watch_files and _is_edited(known)):
         return known
-    if not (isinstance(file, str) and file.endswith(".py")) or (
-        file.startswith(_INSTALLED) and not reload
-    ):
+    file = _source_file(module)
+    if file is None or (file.startswith(_INSTALLED) and not reload):
         return _Module(spec, None, Version(reload, None))
     stamp = _stamp(file)
     if stamp and since is not None and stamp.nanoseconds > since:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -70,6 +71,15 @@ class JobRunner(ABC):
                 self._queue.wait()
         finally:
             self.close()
+
+    def _open(self, start: Callable[[], Iterable[str]]) -> None:
+        """For a constructor. `start` waits for the workers, and returns their warnings."""
+        try:
+            for message in start():
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+        except BaseException:
+            self.close()
+            raise
 
     def _check_open(self) -> None:
         if os.getpid() != self._pid:

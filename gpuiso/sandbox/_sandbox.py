@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -42,12 +41,7 @@ class Sandbox(JobRunner):
         setup = Setup(device, driver_choice(driver), tenant_options, describe_main())
         self._supervisor = Supervisor(setup)
         super().__init__(JobQueue(*self._supervisor.locks))
-        try:
-            for message in self._supervisor.open():
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
-        except BaseException:
-            self.close()
-            raise
+        self._open(self._supervisor.open)
 
     def __repr__(self) -> str:
         busy = self._supervisor.busy or self._queue
